@@ -5,12 +5,47 @@ corner: the frame in which a model is trained and predicts. Readers and writers 
 from a format's own convention, and nothing else does.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mmdet_diou.errors import UserError
+
+# VOC counts pixels from 1. As in MMDetection, Darknet and py-faster-rcnn, all four coordinates lose
+# 1 on reading and gain it on writing. That the last pixel is inside the box is the scorer's affair.
+VOC_ORIGIN = 1.0
+
+_PROBLEMS_IN_A_MESSAGE = 5
+
+
+class Problem(NamedTuple):
+    """Something wrong in a user's file. Training and scoring go on unless it is ``fatal``."""
+
+    file: str
+    message: str
+    fatal: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
+def describe(problems: Iterable[Problem]) -> list[str]:
+    """A line for each of the first few problems, and one that counts the rest."""
+    lines = [str(problem) for problem in dict.fromkeys(problems)]
+    rest = len(lines) - _PROBLEMS_IN_A_MESSAGE
+    if rest > 0:
+        lines[_PROBLEMS_IN_A_MESSAGE:] = [f"… and {rest} more; `mmdet-diou inspect` lists them."]
+    return lines
+
+
+def raise_fatal(problems: Iterable[Problem]) -> None:
+    if lines := describe(problem for problem in problems if problem.fatal):
+        raise UserError("\n".join(lines))
 
 
 @dataclass(frozen=True)
@@ -28,6 +63,32 @@ class Annotations:
     labels: NDArray[np.int64]  # (N,) into classes
     ignored: NDArray[np.bool_]  # (N,) VOC's difficult, COCO's iscrowd
     areas: NDArray[np.float64]  # (N,) for COCO's small, medium and large
+    split: str = "test"
+    image_names: tuple[str, ...] = ()  # (I,) file names, known even where the image is absent
+    sources: tuple[str, ...] = ()  # (I,) the file that annotates each image
+    problems: tuple[Problem, ...] = ()
+
+    def select_objects(self, keep: NDArray[np.bool_]) -> "Annotations":
+        return replace(
+            self,
+            boxes=self.boxes[keep],
+            image_indices=self.image_indices[keep],
+            labels=self.labels[keep],
+            ignored=self.ignored[keep],
+            areas=self.areas[keep],
+        )
+
+    def select_images(self, keep: NDArray[np.bool_]) -> "Annotations":
+        kept = self.select_objects(keep[self.image_indices])
+        return replace(
+            kept,
+            image_ids=tuple(compress(self.image_ids, keep)),
+            image_paths=tuple(compress(self.image_paths, keep)),
+            image_names=tuple(compress(self.image_names, keep)),
+            sources=tuple(compress(self.sources, keep)),
+            image_sizes=self.image_sizes[keep],
+            image_indices=(np.cumsum(keep) - 1)[kept.image_indices],
+        )
 
 
 @dataclass(frozen=True)
@@ -38,3 +99,8 @@ class Detections:
     scores: NDArray[np.float64]  # (D,)
     image_indices: NDArray[np.int64]  # (D,)
     labels: NDArray[np.int64]  # (D,)
+    notes: tuple[str, ...] = ()  # what the reader had to assume or leave out
+
+
+def box_areas(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

@@ -1,0 +1,61 @@
+"""Classes are matched by name, never by position or id, across splits, files and configs."""
+
+import difflib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mmdet_diou.annotations.forms import Annotations, Problem
+from mmdet_diou.annotations.reading import clean_name
+from mmdet_diou.errors import UserError, suggest
+
+# Each class, with the files that name it (once for each object).
+ClassFiles = Mapping[str, Sequence[str]]
+
+
+def case_conflicts(found: ClassFiles, wanted: Sequence[str] = ()) -> list[Problem]:
+    """Files whose class differs only by case from a wanted one, or else from a commoner one."""
+    commonest_last = sorted(reversed(list(found)), key=lambda name: len(found[name]))
+    known = {name.casefold(): name for name in wanted or commonest_last}
+    return [
+        Problem(
+            file,
+            f"the class {name!r} differs only by case from {known[name.casefold()]!r}. "
+            "Spell them alike, or name both in the list of classes if they are two.",
+        )
+        for name in found
+        if name not in wanted and known.get(name.casefold(), name) != name
+        for file in dict.fromkeys(found[name])
+    ]
+
+
+def as_class_names(classes: str | Sequence[str]) -> tuple[str, ...]:
+    """A lone string is one class: ``("cat")`` in a config is a string, not a tuple."""
+    given = [classes] if isinstance(classes, str) else classes
+    names = tuple(clean_name(str(name)) for name in given)
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise UserError(f"The list of classes names {repeated[0]!r} twice. Name each once.")
+    if not names:
+        raise UserError("The list of classes is empty. Name a class, or leave the list out.")
+    return names
+
+
+def refuse_mistyped(wanted: Sequence[str], found: ClassFiles, where: str) -> None:
+    """A class that the data lacks is let through, unless it looks like one that is not wanted."""
+    unwanted = [name for name in found if name not in wanted]
+    absent = [name for name in wanted if name not in found]
+    for name in absent:
+        if unwanted and (len(absent) == len(wanted) or difflib.get_close_matches(name, unwanted)):
+            raise UserError(f"{where} has no class {name!r}. {suggest(name, unwanted)}")
+
+
+def relabel(annotations: Annotations, classes: Sequence[str], ids: Mapping) -> Annotations:
+    """The objects of ``classes``, labelled in that order. A class with no id goes by its name."""
+    positions = {name: label for label, name in enumerate(classes)}
+    new_labels = np.array([positions.get(name, -1) for name in annotations.classes], np.int64)
+    labels = new_labels[annotations.labels]
+    category_ids = tuple(ids.get(name, name) for name in classes)
+    renamed = replace(annotations, classes=tuple(classes), category_ids=category_ids, labels=labels)
+    return renamed.select_objects(labels >= 0)

@@ -1,0 +1,107 @@
+"""One PASCAL VOC annotation file."""
+
+import re
+from typing import NamedTuple
+
+from lxml import etree
+
+from mmdet_diou.annotations.reading import MAX_COORDINATE, BadFile, clean_name, read_xml
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_NOT_DIFFICULT = {"", "0", "0.0", "false", "no", "none", "unspecified", "unknown"}
+_DIFFICULT = {"1", "1.0", "true", "yes"}
+# Tools in many locales write 12,5. With three digits after it, the comma may mark thousands.
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")
+
+
+class VocFile(NamedTuple):
+    """What a file says, with coordinates as written."""
+
+    filename: str
+    size: tuple[int, int]
+    names: list[str]
+    corners: list[float]  # four for each object
+    difficult: list[bool]
+
+
+def read_voc_file(path: str) -> VocFile:
+    root = read_xml(path)
+    if _tag(root) != "annotation":
+        raise BadFile(path, f"is not a VOC annotation: it holds <{_tag(root)}>, not <annotation>.")
+    if root.tag != "annotation":
+        _plain_tags(root)
+    filename, size = "", (0, 0)
+    names: list[str] = []
+    corners: list[float] = []
+    difficult: list[bool] = []
+    for element in root.iter("object", "filename", "size"):
+        if element.tag == "object":
+            # Only an object's own children count: a <part> has a name and a box as well.
+            fields = {child.tag: child for child in element}
+            if not fields:
+                continue
+            names.append(_name(path, element, fields.get("name")))
+            corners += _corners(path, element, fields.get("bndbox"))
+            difficult.append(_is_difficult(path, fields.get("difficult")))
+        elif element.getparent() is root:
+            if element.tag == "size":
+                size = (_side(element.find("width")), _side(element.find("height")))
+            else:
+                filename = clean_name(element.text or "")
+    return VocFile(filename, size, names, corners, difficult)
+
+
+def _tag(element: etree._Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def _plain_tags(root: etree._Element) -> None:
+    """Undo the namespace and capitals that serialisers of .NET and Java add."""
+    for element in root.iter():
+        element.tag = _tag(element).rpartition(":")[2] or "_"
+
+
+def _name(path: str, owner: etree._Element, element: etree._Element | None) -> str:
+    name = "" if element is None else clean_name(element.text or "")
+    if not name:
+        raise BadFile(path, f"line {owner.sourceline}: the object has no <name>. Give its class.")
+    return name
+
+
+def _corners(path: str, owner: etree._Element, box: etree._Element | None) -> list[float]:
+    if box is None:
+        raise BadFile(path, f"line {owner.sourceline}: the object has no <bndbox>. Give its box.")
+    texts = {child.tag: child.text for child in box}
+    corners = []
+    for tag in _CORNERS:
+        text = texts.get(tag) or ""
+        value = _number(text)
+        if not abs(value) <= MAX_COORDINATE:
+            found = f"is {text.strip()[:40]!r}" if text.strip() else "is missing"
+            message = f"line {box.sourceline}: <{tag}> {found}. Give a finite number such as 12.5."
+            raise BadFile(path, message)
+        corners.append(value)
+    return corners
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        is_decimal = _DECIMAL_COMMA.fullmatch(text.strip())
+        return float(text.strip().replace(",", ".") if is_decimal else "nan")
+
+
+def _side(element: etree._Element | None) -> int:
+    """0 where the file does not say, so that the image's own size is used."""
+    value = 0.0 if element is None else _number(element.text or "")
+    return round(value) if 0 < value <= MAX_COORDINATE else 0
+
+
+def _is_difficult(path: str, element: etree._Element | None) -> bool:
+    if element is None:
+        return False
+    text = (element.text or "").strip().lower()
+    if text not in _NOT_DIFFICULT and text not in _DIFFICULT:
+        raise BadFile(path, f"line {element.sourceline}: <difficult> is {text[:40]!r}. Use 0 or 1.")
+    return text in _DIFFICULT
