@@ -1,0 +1,66 @@
+"""Scores as tables in percent."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_HEADLINE = ("AP", "AP50", "AP75")
+_INTEGRATION = {"voc07": "11-point", "voc12": "area", "coco": "101-point"}
+_OVERLAP_NAMES = {"iou": "IoU", "giou": "GIoU"}
+
+
+def plain(text: str) -> Text:
+    """A user's text, in which neither rich nor the terminal will find a command."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text))
+
+
+def figure_table(first_heading: str, headings: Iterable[str]) -> Table:
+    """A column of names, then columns of figures, which a narrow terminal never shortens."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(first_heading, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True, overflow="fold")
+    return table
+
+
+def describe_protocol(scores: Mapping[str, Any]) -> str:
+    pixel = "+1 pixel" if scores["plus_one"] else "no +1 pixel"
+    protocol = f"{scores['protocol']} ({_INTEGRATION[scores['protocol']]}, {pixel})"
+    return f"protocol {protocol}, overlap {_OVERLAP_NAMES[scores['overlap']]}"
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.2f}"
+
+
+def _one_row(heading: str, name: str, figures: Mapping[str, float | None]) -> Table:
+    table = figure_table(heading, figures)
+    table.add_row(name, *map(_percent, figures.values()))
+    return table
+
+
+def print_scores(scores: Mapping[str, Any]) -> None:
+    """Print what ``Scores.to_json()`` returns."""
+    console = Console(highlight=False)
+    split = f"Split {scores['split']}: " if scores.get("split") else ""
+    console.print(plain(f"{split}{describe_protocol(scores)}, in percent"), soft_wrap=True)
+    classes = figure_table("class", _HEADLINE)
+    for name, figures in scores["per_class"].items():
+        classes.add_row(plain(name), *(_percent(figures[key]) for key in _HEADLINE))
+    classes.add_row("mean", *(_percent(scores[key]) for key in _HEADLINE), style="bold")
+    tables = [classes, _one_row("overlap", "AP", scores["per_threshold"])]
+    if scores["protocol"] == "coco":
+        keys = [key for key in scores if key.startswith(("AP", "AR")) and key not in _HEADLINE]
+        tables.append(_one_row("", "mean", {key: scores[key] for key in keys}))
+    for table in tables:
+        console.print("", table)
+    print_notes(console, scores.get("notes", ()))
+
+
+def print_notes(console: Console, notes: Iterable[str]) -> None:
+    for number, note in enumerate(notes):
+        console.print(Text("\n" * (number == 0)) + plain(f"Note: {note}"), soft_wrap=True)

@@ -1,0 +1,67 @@
+"""The result of an evaluation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmdet_diou.evaluation.protocols import PROTOCOLS, THRESHOLDS
+
+_AT_50, _AT_75 = 0, 5
+
+
+def _mean(values: NDArray[np.float64]) -> float | None:
+    """Over the classes that have objects; None where none has."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if defined.size else None
+
+
+def _headline(ap: NDArray[np.float64]) -> dict[str, float | None]:
+    return {"AP": _mean(ap), "AP50": _mean(ap[..., _AT_50]), "AP75": _mean(ap[..., _AT_75])}
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """For K classes, S size ranges (the first is all sizes) and the T = 10 thresholds.
+
+    The arrays hold NaN where a class has no object to find.
+    """
+
+    protocol: str
+    overlap: str
+    plus_one: bool
+    split: str
+    classes: tuple[str, ...]
+    ap: NDArray[np.float64]  # (K, S, T)
+    recall: NDArray[np.float64]  # (K, S, T)
+    capped_recall: dict[int, NDArray[np.float64]]  # (K, T) for each cap of the COCO protocol
+    precision: NDArray[np.float64]  # (K, T, 101) interpolated, at recalls 0, 0.01, … 1
+    detections_cut: int  # by the largest cap
+    notes: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """Unrounded fractions, with None for a figure that has no object behind it."""
+        figures: dict[str, Any] = {
+            "protocol": self.protocol,
+            "overlap": self.overlap,
+            "plus_one": self.plus_one,
+            "split": self.split,
+            **_headline(self.ap[:, 0]),
+        }
+        if self.capped_recall:
+            sizes = list(enumerate(PROTOCOLS[self.protocol].sizes))[1:]
+            figures |= {f"AP{suffix}": _mean(self.ap[:, size]) for size, suffix in sizes}
+            figures |= {f"AR{cap}": _mean(recall) for cap, recall in self.capped_recall.items()}
+            figures |= {f"AR{suffix}": _mean(self.recall[:, size]) for size, suffix in sizes}
+            figures["max_detections"] = max(self.capped_recall)
+            figures["detections_cut"] = self.detections_cut
+        figures["per_threshold"] = {
+            f"{threshold:.2f}": _mean(self.ap[:, 0, step])
+            for step, threshold in enumerate(THRESHOLDS)
+        }
+        figures["per_class"] = {
+            name: _headline(ap) for name, ap in zip(self.classes, self.ap[:, 0], strict=True)
+        }
+        figures["notes"] = list(self.notes)
+        return figures
