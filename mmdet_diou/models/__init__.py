@@ -1,0 +1,3 @@
+"""The registered losses, NMS and heads. Importing this package registers them."""
+
+from mmdet_diou.models import heads  # noqa: F401

@@ -1,0 +1,7 @@
+"""Heads in which ``loss_bbox.type`` alone chooses the box loss."""
+
+from mmdet_diou.models.heads.roi import Shared2FCBBoxHead
+from mmdet_diou.models.heads.ssd import SSDHead
+from mmdet_diou.models.heads.yolov3 import YOLOV3Head
+
+__all__ = ["SSDHead", "Shared2FCBBoxHead", "YOLOV3Head"]

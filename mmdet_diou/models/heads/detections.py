@@ -1,0 +1,58 @@
+"""From one image's scored boxes to its detections: the steps that the dense heads share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import mmcv.ops
+import torch
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+
+def cap(cfg: Mapping[str, Any], key: str) -> int | None:
+    """The count that ``cfg`` allows under ``key``; absent, None and -1 all mean no cap."""
+    limit = cfg.get(key)
+    return None if limit is None or limit < 0 else limit
+
+
+def best_first(scores: Tensor, limit: int | None, groups: Tensor | None = None) -> Tensor:
+    """Indices of the ``limit`` best scores in each group, by group and then by falling score.
+
+    Tied scores keep their order.
+    """
+    order = scores.argsort(descending=True, stable=True)
+    if groups is None:
+        return order[:limit]
+    groups, by_group = groups[order].sort(stable=True)
+    order = order[by_group]
+    if limit is None:
+        return order
+    ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(groups, groups)
+    return order[ranks < limit]
+
+
+def finish_image(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    img_meta: Mapping[str, Any],
+    cfg: Mapping[str, Any],
+    rescale: bool,
+    with_nms: bool,
+) -> InstanceData:
+    """Rescale, drop small boxes, suppress and cap, as a ``test_cfg`` of mmdet's asks."""
+    if rescale:
+        boxes = boxes * boxes.new_tensor([1 / factor for factor in img_meta["scale_factor"]] * 2)
+    min_size = cfg.get("min_bbox_size", -1)
+    if min_size >= 0:
+        large_enough = boxes[:, 2:] - boxes[:, :2] > min_size
+        if not large_enough.all():
+            kept = large_enough.all(1).nonzero()[:, 0]
+            boxes, scores, labels = boxes[kept], scores[kept], labels[kept]
+    if with_nms and len(boxes):
+        # Looked up at each call, because this package replaces it with one that knows DIoU-NMS.
+        survivors, kept = mmcv.ops.batched_nms(boxes, scores, labels, cfg["nms"])
+        limit = cap(cfg, "max_per_img")
+        # Some kinds of NMS move boxes or lower scores, so both come from its result.
+        boxes, scores, labels = survivors[:limit, :4], survivors[:limit, 4], labels[kept[:limit]]
+    return InstanceData(bboxes=boxes, scores=scores, labels=labels)

@@ -1,0 +1,153 @@
+"""The priors of all levels as one list, and reading a head's output maps at a few of them.
+
+A step needs the outputs of a few hundred priors out of hundreds of thousands. Reading those in
+place, instead of first flattening every map, leaves one pass over the maps: their gradient.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import torch
+from mmdet.models.task_modules import AnchorGenerator
+from mmdet.structures.bbox import get_box_tensor
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class PriorGrid:
+    """N priors in mmdet's order: by level, then row, column and anchor."""
+
+    generator: AnchorGenerator
+    map_sizes: tuple[tuple[int, int], ...]
+    boxes: Tensor  # (N, 4)
+    levels: Tensor  # (N,)
+    cells: Tensor  # (N,) row * width + column
+    anchors: Tensor  # (N,) within the cell
+    level_starts: Tensor  # (levels + 1,), ending with N
+    level_sizes: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+
+def prior_grid(generator: AnchorGenerator, maps: Sequence[Tensor]) -> PriorGrid:
+    """The priors under a head's (B, C, H, W) output maps."""
+    return _prior_grid(generator, tuple(tuple(each.shape[-2:]) for each in maps), maps[0].device)
+
+
+@lru_cache(maxsize=32)
+def _prior_grid(
+    generator: AnchorGenerator, map_sizes: tuple[tuple[int, int], ...], device: torch.device
+) -> PriorGrid:
+    boxes = [get_box_tensor(level) for level in generator.grid_priors(map_sizes, device="cpu")]
+    sizes = tuple(len(level) for level in boxes)
+    levels = torch.repeat_interleave(torch.tensor(sizes))
+    starts = torch.tensor([0, *accumulate(sizes)])
+    within_level = torch.arange(len(levels)) - starts[levels]
+    per_cell = torch.tensor(generator.num_base_priors)[levels]
+    tables = (torch.cat(boxes), levels, within_level // per_cell, within_level % per_cell, starts)
+    return PriorGrid(generator, map_sizes, *(table.to(device) for table in tables), sizes)
+
+
+class Slots(NamedTuple):
+    """Distinct (image, prior) pairs, ordered by prior and so by level."""
+
+    images: Tensor
+    priors: Tensor
+    by_level: list[tuple[Tensor, Tensor, Tensor]]  # each level's images, anchors and cells
+
+
+def select_slots(
+    grid: PriorGrid, num_images: int, images: Tensor, priors: Tensor, wanted: Tensor
+) -> tuple[Slots, Tensor]:
+    """The ``wanted`` pairs as slots, and each one's flat index among the pairs given.
+
+    This costs one host synchronisation.
+    """
+    keys = torch.where(wanted, priors * num_images + images, len(grid) * num_images)
+    keys, order = keys.flatten().sort(stable=True)
+    bounds = torch.searchsorted(keys, grid.level_starts * num_images).tolist()
+    keys = keys[: bounds[-1]]
+    images, priors = keys % num_images, keys // num_images
+    counts = [stop - start for start, stop in pairwise(bounds)]
+    indices = (index.split(counts) for index in (images, grid.anchors[priors], grid.cells[priors]))
+    return Slots(images, priors, list(zip(*indices, strict=True))), order[: bounds[-1]]
+
+
+def by_anchor(level_map: Tensor, width: int) -> Tensor:
+    """A (B, A * width, H, W) map as (B, A, width, H * W): a view in either memory format."""
+    batch, channels, rows, columns = level_map.shape
+    return level_map.reshape(batch, channels // width, width, rows * columns)
+
+
+def in_prior_order(levels: Sequence[Tensor]) -> Tensor:
+    """Each level's (B, A, H * W) values as one (B, N) tensor."""
+    return torch.cat([level.transpose(1, 2).flatten(1) for level in levels], 1)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    """Half precision places a box only to within several pixels, and its areas overflow."""
+    return values.float() if values.element_size() < 4 else values
+
+
+def read_channel(maps: Sequence[Tensor], width: int, channel: int) -> Tensor:
+    """One of each prior's ``width`` outputs, as (B, N)."""
+    levels = [by_anchor(level_map, width)[:, :, channel] for level_map in maps]
+    return at_least_float32(in_prior_order(levels))
+
+
+def read_slots(maps: Sequence[Tensor], width: int, slots: Slots) -> Tensor:
+    """All ``width`` outputs of each slot, as (slots, width)."""
+    return _Read.apply(slots, width, None, *maps)[0]
+
+
+def read_slots_and_channel(
+    maps: Sequence[Tensor], width: int, slots: Slots, channel: int
+) -> tuple[Tensor, Tensor]:
+    """:func:`read_slots` and :func:`read_channel`, with one gradient for each map, not a sum."""
+    return _Read.apply(slots, width, channel, *maps)
+
+
+class _Read(torch.autograd.Function):
+    """Indexing whose gradient keeps each map's memory format, and is the same on every run."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, slots: Slots, width: int, channel: int | None, *maps: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        ctx.slots, ctx.width, ctx.channel = slots, width, channel
+        ctx.layouts = [(each.shape, each.dtype, _memory_format(each)) for each in maps]
+        rows = [
+            by_anchor(level_map, width)[images, anchors, :, cells]
+            for level_map, (images, anchors, cells) in zip(maps, slots.by_level, strict=True)
+        ]
+        dense = None if channel is None else read_channel(maps, width, channel)
+        return at_least_float32(torch.cat(rows)), dense
+
+    @staticmethod
+    def backward(ctx: Any, rows_grad: Tensor, dense_grad: Tensor) -> tuple[Tensor | None, ...]:
+        level_grads = rows_grad.split([len(images) for images, _, _ in ctx.slots.by_level])
+        grads, start = [], 0
+        for (shape, dtype, memory_format), (images, anchors, cells), level_grad in zip(
+            ctx.layouts, ctx.slots.by_level, level_grads, strict=True
+        ):
+            grad = torch.empty(
+                shape, dtype=dtype, device=rows_grad.device, memory_format=memory_format
+            ).zero_()
+            view = by_anchor(grad, ctx.width)
+            view[images, anchors, :, cells] = level_grad.to(dtype)
+            if ctx.channel is not None:
+                batch, num_anchors, _, num_cells = view.shape
+                stop = start + num_anchors * num_cells
+                level = dense_grad[:, start:stop].reshape(batch, num_cells, num_anchors)
+                view[:, :, ctx.channel].add_(level.transpose(1, 2))
+                start = stop
+            grads.append(grad)
+        return None, None, None, *grads
+
+
+def _memory_format(level_map: Tensor) -> torch.memory_format:
+    return torch.channels_last if level_map.stride(1) == 1 else torch.contiguous_format

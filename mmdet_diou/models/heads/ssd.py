@@ -1,0 +1,200 @@
+"""SSD's head with a box loss of the config's choice."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.models import dense_heads as stock
+from mmdet.models.losses import SmoothL1Loss
+from mmdet.models.task_modules import PseudoSampler, anchor_inside_flags
+from mmdet.registry import MODELS as MMDET_MODELS
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmdet_diou.models.heads.detections import best_first, cap, finish_image
+from mmdet_diou.models.heads.loss_inputs import summed_loss, takes_boxes
+from mmdet_diou.models.heads.max_iou_assignment import (
+    BACKGROUND,
+    IGNORED,
+    assign_batch,
+    can_assign_batch,
+)
+from mmdet_diou.models.heads.objects import Objects
+from mmdet_diou.models.heads.priors import (
+    PriorGrid,
+    at_least_float32,
+    by_anchor,
+    in_prior_order,
+    prior_grid,
+    read_slots,
+    select_slots,
+)
+from mmdet_diou.registry import MODELS
+
+
+@MODELS.register_module()
+class SSDHead(stock.SSDHead):
+    """mmdet's ``SSDHead``, with the same layers, arguments and assignment, and any box loss.
+
+    Args:
+        loss_bbox: Any box loss, summed over the positives and divided by their number. The
+            default is the stock head's: smooth L1 with ``train_cfg.smoothl1_beta``.
+        reg_decoded_bbox: Whether that loss takes boxes, for a loss that does not say.
+        test_cfg: mmdet's keys, and ``nms_pre_per_class``: how many of each class enter NMS.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        loss_bbox: dict | None = None,
+        reg_decoded_bbox: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        loss_bbox = loss_bbox or dict(type="mmdet_diou.SmoothL1Loss")
+        self.loss_bbox = MMDET_MODELS.build(loss_bbox)
+        self.reg_decoded_bbox = takes_boxes(self.loss_bbox, reg_decoded_bbox)
+        if isinstance(self.loss_bbox, SmoothL1Loss) and "beta" not in loss_bbox:
+            self.loss_bbox.beta = (self.train_cfg or {}).get("smoothl1_beta", self.loss_bbox.beta)
+
+    def loss_by_feat(
+        self,
+        cls_scores: Sequence[Tensor],
+        bbox_preds: Sequence[Tensor],
+        batch_gt_instances: list[InstanceData],
+        batch_img_metas: list[dict],
+        batch_gt_instances_ignore: list[InstanceData | None] | None = None,
+    ) -> dict[str, Tensor]:
+        """``loss_cls`` and ``loss_bbox`` of a batch, each a scalar."""
+        num_images, device = len(batch_gt_instances), cls_scores[0].device
+        grid = prior_grid(self.prior_generator, cls_scores)
+        objects = Objects.of(batch_gt_instances, device)
+        matched, divisor = self._assign(
+            grid, objects, batch_gt_instances, batch_img_metas, batch_gt_instances_ignore
+        )
+
+        is_positive = matched >= 0
+        positives = is_positive.sum(1)
+        negatives = (positives * self.train_cfg.get("neg_pos_ratio", 3)).long()
+        taught = positives + torch.minimum(negatives, (matched == BACKGROUND).sum(1))
+        positive_counts, taught_counts = torch.stack([positives, taught]).tolist()
+        if divisor is None:
+            # As in mmdet, an image with no positive counts as one.
+            divisor = sum(max(count, 1) for count in positive_counts)
+
+        # One ranking puts each image's positives first and its hardest negatives next.
+        hardness = self._background_losses(cls_scores)
+        hardness.masked_fill_(is_positive, torch.inf).masked_fill_(matched == IGNORED, -torch.inf)
+        ranked = hardness.topk(max(taught_counts), dim=1).indices
+        wanted = torch.arange(ranked.shape[1], device=device) < taught[:, None]
+        images = torch.arange(num_images, device=device)[:, None]
+        slots, _ = select_slots(grid, num_images, images, ranked, wanted)
+        matched = matched[slots.images, slots.priors]
+
+        # BACKGROUND, as an index, reads the label at the end.
+        labels = [instances.labels for instances in batch_gt_instances]
+        labels = torch.cat([*labels, matched.new_full((1,), self.num_classes)]).long()[matched]
+        logits = read_slots(cls_scores, self.cls_out_channels, slots)
+        class_losses = F.cross_entropy(logits, labels, reduction="none")
+        if (positive_weight := self.train_cfg.get("pos_weight", -1)) > 0:
+            class_losses = class_losses * torch.where(matched >= 0, positive_weight, 1.0)
+
+        rows = (matched < 0).argsort(stable=True)[: sum(positive_counts)]
+        deltas = read_slots(bbox_preds, self.bbox_coder.encode_size, slots).index_select(0, rows)
+        anchors, targets = grid.boxes[slots.priors[rows]], objects.boxes[matched[rows]]
+        if self.reg_decoded_bbox:
+            box_inputs = get_box_tensor(self.bbox_coder.decode(anchors, deltas)), targets
+        else:
+            box_inputs = deltas, self.bbox_coder.encode(anchors, targets)
+        return dict(
+            loss_cls=class_losses.sum() / divisor,
+            loss_bbox=summed_loss(self.loss_bbox, *box_inputs, None, divisor),
+        )
+
+    def _assign(
+        self,
+        grid: PriorGrid,
+        objects: Objects,
+        batch_gt_instances: list[InstanceData],
+        batch_img_metas: list[dict],
+        batch_ignored: list[InstanceData | None] | None,
+    ) -> tuple[Tensor, int | None]:
+        """(B, N) matches as ``assign_batch`` gives them, and the sampler's divisor if it ran."""
+        border = self.train_cfg.get("allowed_border", -1)
+        shapes = [(meta["pad_shape"][:2], meta["img_shape"][:2]) for meta in batch_img_metas]
+        usable = torch.stack([_usable_priors(grid, *pad, *img, border) for pad, img in shapes])
+        if can_assign_batch(self.assigner) and type(self.sampler) is PseudoSampler:
+            ignored = Objects.of(batch_ignored, usable.device)
+            return assign_batch(self.assigner, grid.boxes, usable, objects, ignored), None
+
+        matched = torch.full_like(usable, IGNORED, dtype=torch.long)
+        first_object = divisor = 0
+        for image, instances in enumerate(batch_gt_instances):
+            indices = usable[image].nonzero()[:, 0]
+            priors = InstanceData(priors=grid.boxes[indices])
+            ignore = batch_ignored[image] if batch_ignored else None
+            assignment = self.assigner.assign(priors, instances, ignore)
+            sample = self.sampler.sample(assignment, priors, instances)
+            matched[image, indices[sample.neg_inds]] = BACKGROUND
+            matched[image, indices[sample.pos_inds]] = first_object + sample.pos_assigned_gt_inds
+            first_object += len(instances)
+            divisor += sample.avg_factor
+        return matched, divisor
+
+    @torch.no_grad()
+    def _background_losses(self, cls_scores: Sequence[Tensor]) -> Tensor:
+        """(B, N): the cross-entropy of each prior, were it background."""
+        levels = []
+        for level in cls_scores:
+            logits = by_anchor(at_least_float32(level), self.cls_out_channels)
+            levels.append(logits.log_softmax(2)[:, :, -1])
+        return in_prior_order(levels).neg_()
+
+    @torch.no_grad()
+    def predict_by_feat(
+        self,
+        cls_scores: Sequence[Tensor],
+        bbox_preds: Sequence[Tensor],
+        score_factors: None = None,
+        batch_img_metas: Sequence[dict] = (),
+        cfg: dict | None = None,
+        rescale: bool = False,
+        with_nms: bool = True,
+    ) -> list[InstanceData]:
+        """Each image's detections."""
+        cfg = self.test_cfg if cfg is None else cfg
+        grid = prior_grid(self.prior_generator, cls_scores)
+        detections = []
+        for image, img_meta in enumerate(batch_img_metas):
+            logits = _image_rows(cls_scores, image, self.cls_out_channels)
+            all_scores = logits.softmax(1)[:, :-1]
+            priors, labels = (all_scores > cfg.get("score_thr", 0)).nonzero().unbind(1)
+            scores = all_scores[priors, labels]
+            if (limit := cap(cfg, "nms_pre_per_class")) is not None:
+                best = best_first(scores, limit, labels)
+                priors, labels, scores = priors[best], labels[best], scores[best]
+            if (limit := cap(cfg, "nms_pre")) is not None or not with_nms:
+                best = best_first(scores, limit, grid.levels[priors])
+                priors, labels, scores = priors[best], labels[best], scores[best]
+            deltas = _image_rows(bbox_preds, image, self.bbox_coder.encode_size)[priors]
+            boxes = self.bbox_coder.decode(grid.boxes[priors], deltas, img_meta["img_shape"])
+            candidates = get_box_tensor(boxes), scores, labels
+            detections.append(finish_image(*candidates, img_meta, cfg, rescale, with_nms))
+        return detections
+
+
+def _image_rows(maps: Sequence[Tensor], image: int, width: int) -> Tensor:
+    rows = [level[image].permute(1, 2, 0).reshape(-1, width) for level in maps]
+    return at_least_float32(torch.cat(rows))
+
+
+@lru_cache(maxsize=256)
+def _usable_priors(
+    grid: PriorGrid, pad_height: int, pad_width: int, height: int, width: int, border: int
+) -> Tensor:
+    """(N,): the priors that lie on an image, not on the padding that fills up its batch."""
+    flags = grid.generator.valid_flags(grid.map_sizes, (pad_height, pad_width), grid.boxes.device)
+    return anchor_inside_flags(grid.boxes, torch.cat(flags), (height, width), border)
