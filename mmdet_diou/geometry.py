@@ -125,15 +125,19 @@ def _aspect_terms(xp: Namespace, kind: int, a: Pair, b: Pair, plain_iou: Number)
     return alpha * v, TWO * alpha * half_slope
 
 
-def overlap(xp: Namespace, kind: int, a: Box, b: Box) -> Number:
-    """The overlap of the given kind, for boxes whose corners are in order."""
+def overlap(xp: Namespace, kind: int, a: Box, b: Box, beta: Number = ONE) -> Number:
+    """The overlap of the given kind, for boxes whose corners are in order.
+
+    ``beta`` is DIoU-NMS's exponent on the centre distance.
+    """
     shared = intersection(xp, a, b)
     union = area(a) + area(b) - shared
     if kind == GIOU:
         return giou_from(xp, shared, union, enclosing_area(xp, a, b))
     value = plain_iou = iou_from(xp, shared, union)
     if kind >= DIOU:
-        value = value - centre_distance(xp, a, b)
+        distance = centre_distance(xp, a, b)
+        value = value - (distance if beta == ONE else distance**beta)
     if kind >= CIOU:
         value = value - _aspect_terms(xp, kind, sides(a), sides(b), plain_iou)[0]
     return value

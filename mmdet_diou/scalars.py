@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -38,6 +39,7 @@ def _extreme(comparison: str) -> Callable[..., Number]:
 
 minimum = _extreme("<")
 maximum = _extreme(">")
+exp = math.exp
 
 
 @intrinsic
@@ -56,6 +58,20 @@ def _cast(typing: Any, value: Any, like: Any) -> Any:
 @overload(constant, jit_options={"forceinline": True, "no_cfunc_wrapper": True}, strict=False)
 def _compiled_constant(value: Any, like: Any) -> Any:
     return lambda value, like: _cast(value, like)
+
+
+@intrinsic
+def inverse_power_of_two(typing: Any, value: Any) -> Any:
+    """2 ** -floor(log2(value)), for a ``value`` from 0 to a quarter of the largest float."""
+    fraction_bits, bias = {32: (23, 127), 64: (52, 1023)}[value.bitwidth]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integer = ir.IntType(value.bitwidth)
+        exponent = builder.lshr(builder.bitcast(values[0], integer), integer(fraction_bits))
+        negated = builder.sub(integer(2 * bias), exponent)
+        return builder.bitcast(builder.shl(negated, integer(fraction_bits)), values[0].type)
+
+    return value(value), emit
 
 
 @inlined

@@ -9,6 +9,12 @@ import wrapt
 # (The upstream module, the file here whose `repair(module)` is called with it.)
 _REPAIRS = (
     ("mmcv", "mmcv_ext"),
+    ("mmcv.ops.nms", "batched_nms"),
+    ("mmengine.config.config", "package_lookup"),
+    ("mmengine.hub.hub", "package_lookup"),
+    ("mmengine.runner.checkpoint", "checkpoint_loading"),
+    ("mmengine.runner.runner", "checkpoint_saving"),
+    ("mmengine.runner.runner", "delta_guard"),
 )
 
 

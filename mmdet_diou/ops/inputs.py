@@ -1,0 +1,62 @@
+"""Checks on the ops' arguments, and the choice of precision and path."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdet_diou.errors import UserError, suggest
+
+_Choice = TypeVar("_Choice")
+# A subclass, such as a fake tensor, may have no memory for a kernel to read.
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+
+
+def runs_compiled(tensor: Tensor) -> bool:
+    """Whether to use the compiled loops, which torch's tracers cannot see into."""
+    return (
+        tensor.is_cpu
+        and type(tensor) in _PLAIN_TENSORS
+        and not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()
+    )
+
+
+def choose(option: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
+    try:
+        return choices[name]
+    except (KeyError, TypeError):
+        raise UserError(f"Unknown {option} {name!r}. {suggest(str(name), choices)}") from None
+
+
+def check_boxes(name: str, boxes: Tensor) -> None:
+    if not isinstance(boxes, Tensor):
+        raise UserError(f"{name} must be a tensor, not {type(boxes).__name__}.")
+    if boxes.ndim == 0 or boxes.shape[-1] != 4:
+        raise UserError(
+            f"{name} must hold x1, y1, x2, y2 in its last dimension; "
+            f"its shape is {tuple(boxes.shape)}."
+        )
+
+
+def broadcast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    try:
+        return torch.broadcast_tensors(a, b)
+    except RuntimeError:
+        raise UserError(
+            f"Boxes of shapes {tuple(a.shape)} and {tuple(b.shape)} cannot be paired row by row."
+        ) from None
+
+
+def working_dtype(a: Tensor, b: Tensor) -> torch.dtype:
+    """At least float32: in half precision the area of a 300-pixel box overflows."""
+    return torch.float64 if a.dtype is torch.float64 or b.dtype is torch.float64 else torch.float32
+
+
+def flat_array(tensor: Tensor, dtype: torch.dtype) -> np.ndarray:
+    """The tensor's numbers in a row, sharing its memory where they already lie so."""
+    if tensor.dtype is not dtype:
+        tensor = tensor.to(dtype)
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy().ravel()

@@ -1,0 +1,166 @@
+"""Compiled loops for overlaps and losses.
+
+Boxes come as flat arrays, because LLVM vectorises only a stride that it knows. Each pair is first
+scaled by a power of two to a size near 1. That is exact, and no area then overflows or vanishes.
+"""
+
+import numpy as np
+
+from mmdet_diou import geometry, scalars
+from mmdet_diou.compiled import inlined, njit
+from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, ONE, ZERO, Box, Number
+
+# Rows at a time: few enough that most runs of unweighted rows are skipped.
+_BLOCK = 128
+_QUARTER = np.float32(1 / 4)
+# Eight coordinates times this add up to at most a quarter of the largest float.
+_HEADROOM = np.float32(1 / 32)
+
+
+@inlined
+def box_at(flat: np.ndarray, row: int) -> Box:
+    # Unsigned, so that numba adds no test for an index that counts from the end.
+    first, one = np.uint64(4 * row), np.uint64(1)
+    return flat[first], flat[first + one], flat[first + one + one], flat[first + one + one + one]
+
+
+@inlined
+def _magnitude(box: Box) -> Number:
+    low = abs(box[0]) * _HEADROOM + abs(box[1]) * _HEADROOM
+    return low + (abs(box[2]) * _HEADROOM + abs(box[3]) * _HEADROOM)
+
+
+@inlined
+def _scale_for(magnitude: Number) -> Number:
+    """NaN for an infinite or NaN coordinate, which then shows in every result of the pair."""
+    return scalars.inverse_power_of_two(magnitude) + (magnitude - magnitude)
+
+
+@inlined
+def _scaled(box: Box, scale: Number) -> Box:
+    return box[0] * scale, box[1] * scale, box[2] * scale, box[3] * scale
+
+
+@inlined
+def _weighted(value: Number, weight: Number, limit: Number) -> Number:
+    value = value * weight
+    value = scalars.where(value > limit, limit, scalars.where(value < -limit, -limit, value))
+    return scalars.where(weight == ZERO, ZERO, value)
+
+
+@njit
+def losses_and_gradients(
+    kind: int,
+    pred: np.ndarray,
+    target: np.ndarray,
+    weight: np.ndarray,
+    factor: float,
+    limit: float,
+    losses: np.ndarray,
+    gradients: np.ndarray,
+) -> None:
+    """Fill ``losses`` (one for each row, or a single sum) and ``gradients`` (capped at ``limit``).
+
+    ``weight`` has no, one or four numbers for each row; four count as their mean.
+    """
+    rows = len(pred) // 4
+    weights, values = np.empty(_BLOCK, pred.dtype), np.empty(_BLOCK, pred.dtype)
+    sums = np.empty(_BLOCK, np.float64)
+    for i in range(_BLOCK):
+        sums[i] = 0
+    for start in range(0, rows, _BLOCK):
+        count = min(_BLOCK, rows - start)
+        common, cap = geometry.constant(factor, pred[0]), geometry.constant(limit, pred[0])
+        if len(weight) == 0:
+            for i in range(count):
+                weights[i] = common
+        elif len(weight) == rows:
+            for i in range(count):
+                weights[i] = common * weight[np.uint64(start + i)]
+        else:
+            four = weight[4 * start :]
+            for i in range(count):
+                w = box_at(four, i)
+                weights[i] = common * (_QUARTER * ((w[0] + w[1]) + (w[2] + w[3])))
+        weighted = False
+        for i in range(count):
+            weighted |= weights[i] != ZERO
+
+        preds, targets, out = pred[4 * start :], target[4 * start :], gradients[4 * start :]
+        if weighted:
+            for i in range(count):
+                a, b = box_at(preds, i), box_at(targets, i)
+                scale = _scale_for(_magnitude(a) + _magnitude(b))
+                a, b = _scaled(a, scale), _scaled(b, scale)
+                loss, gradient = geometry.loss_and_gradient(scalars, kind, a, b)
+                values[i] = scalars.where(weights[i] == ZERO, ZERO, loss * weights[i])
+                x1, y1, x2, y2 = _scaled(gradient, scale)
+                out[4 * i] = _weighted(x1, weights[i], cap)
+                out[4 * i + 1] = _weighted(y1, weights[i], cap)
+                out[4 * i + 2] = _weighted(x2, weights[i], cap)
+                out[4 * i + 3] = _weighted(y2, weights[i], cap)
+        else:
+            for i in range(count):
+                values[i] = ZERO
+            for i in range(4 * count):
+                out[i] = ZERO
+
+        if len(losses) == rows:
+            for i in range(count):
+                losses[np.uint64(start + i)] = values[i]
+        else:
+            for i in range(count):
+                sums[i] += values[i]
+    if len(losses) != rows:
+        total = 0.0
+        for i in range(min(_BLOCK, rows)):
+            total += sums[i]
+        losses[0] = total
+
+
+@inlined
+def _overlap(kind: int, a: Box, b: Box, magnitude: Number) -> Number:
+    scale = _scale_for(magnitude)
+    return geometry.overlap(scalars, kind, _scaled(a, scale), _scaled(b, scale), ONE)
+
+
+@njit
+def aligned_overlaps(kind: int, first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        a, b = box_at(first, i), box_at(second, i)
+        magnitude = _magnitude(a) + _magnitude(b)
+        out[i] = _overlap(
+            kind, geometry.ordered(scalars, a), geometry.ordered(scalars, b), magnitude
+        )
+
+
+@inlined
+def _fill_row(kind: int, box: Box, columns: np.ndarray, row: np.ndarray) -> None:
+    a, magnitude = geometry.ordered(scalars, box), _magnitude(box)
+    for j in range(len(row)):
+        b = columns[0, j], columns[1, j], columns[2, j], columns[3, j]
+        row[j] = _overlap(kind, a, b, magnitude + columns[4, j])
+
+
+@njit
+def pairwise_overlaps(kind: int, first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out``, of shape (batch, N, M), from batch × N and batch × M boxes."""
+    batches, n, m = out.shape
+    columns = np.empty((5, m), out.dtype)
+    for batch in range(batches):
+        for j in range(m):
+            box = box_at(second, batch * m + j)
+            x1, y1, x2, y2 = geometry.ordered(scalars, box)
+            columns[0, j], columns[1, j], columns[2, j], columns[3, j] = x1, y1, x2, y2
+            columns[4, j] = _magnitude(box)
+        for i in range(n):
+            box, row = box_at(first, batch * n + i), out[batch, i]
+            # A loop for each kind, since one vector loop for all would always pay for CIoU.
+            if kind == IOU:
+                _fill_row(IOU, box, columns, row)
+            elif kind == GIOU:
+                _fill_row(GIOU, box, columns, row)
+            elif kind == DIOU:
+                _fill_row(DIOU, box, columns, row)
+            else:
+                _fill_row(CIOU, box, columns, row)
