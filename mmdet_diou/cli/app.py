@@ -8,6 +8,7 @@ import sys
 
 import typer
 
+from mmdet_diou.cli.simulate import simulate
 from mmdet_diou.errors import UserError
 
 app = typer.Typer(
@@ -22,6 +23,9 @@ app = typer.Typer(
 @app.callback()
 def _commands() -> None:
     pass
+
+
+app.command()(simulate)
 
 
 def main() -> None:

@@ -1,0 +1,89 @@
+"""Pictures of what each overlap tells apart. Every figure in them is computed by the formulas."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mmdet_diou import geometry
+from mmdet_diou.report.figures import add_box, add_target, plane_grid, png_figure
+from mmdet_diou.report.palette import LOSS_COLOURS, LOSS_NAMES
+
+Corners = tuple[float, float, float, float]
+
+# Each edge of each box is 2 from the target's, so they are level in every norm.
+SAME_DISTANCE_TARGET = (2, 2, 8, 8)
+SAME_DISTANCE_BOXES = {
+    "Larger": (0, 0, 10, 10),
+    "Shifted": (4, 4, 10, 10),
+    "Narrow and tall": (4, 0, 6, 10),
+    "Smaller": (4, 4, 6, 6),
+}
+
+INSIDE_TARGET = (1, 1, 9, 9)
+INSIDE_BOXES = {
+    "In a corner": (1, 1, 5, 5),
+    "Off centre": (2, 2, 6, 6),
+    "Centred, wrong shape": (1, 4, 9, 6),
+    "Centred": (3, 3, 7, 7),
+}
+
+_BOX_COLOUR = "#56B4E9"
+_RANDOM_PAIRS = 5000
+
+
+def draw_same_distance(path: Path) -> None:
+    offsets = np.subtract(SAME_DISTANCE_BOXES["Shifted"], SAME_DISTANCE_TARGET)
+    l1, l2 = (np.linalg.norm(offsets, order) for order in (1, 2))
+    title = f"All at L1 distance {l1:g} and L2 distance {l2:g} from the target (dashed)"
+    _draw_cases(path, title, SAME_DISTANCE_TARGET, SAME_DISTANCE_BOXES, ["iou", "giou"])
+
+
+def draw_inside_target(path: Path) -> None:
+    title = "Inside the target (dashed), GIoU equals IoU. DIoU sees position, and CIoU shape too"
+    _draw_cases(path, title, INSIDE_TARGET, INSIDE_BOXES, list(geometry.KINDS))
+
+
+def draw_giou_against_iou(path: Path, seed: int = 0) -> None:
+    corners = np.random.default_rng(seed).random((2, 4, _RANDOM_PAIRS))
+    a, b = (geometry.ordered(np, tuple(boxes)) for boxes in corners)
+    iou, giou = (geometry.overlap(np, kind, a, b) for kind in (geometry.IOU, geometry.GIOU))
+    with png_figure(path, 5.6, 4) as figure:
+        axes = figure.subplots()
+        axes.plot([0, 1], [0, 1], "--", color=LOSS_COLOURS["iou"], label="GIoU = IoU")
+        axes.scatter(iou, giou, 4, LOSS_COLOURS["giou"], alpha=0.4, linewidths=0)
+        axes.annotate(
+            "Boxes that do not meet: IoU is 0 for all,\nand GIoU falls as they part",
+            xy=(0.005, -0.75),
+            xytext=(0.2, -0.75),
+            va="center",
+            arrowprops={"arrowstyle": "->"},
+        )
+        axes.set(xlabel="IoU", ylabel="GIoU", xlim=(-0.03, 1), ylim=(-1, 1))
+        axes.set_title(f"{_RANDOM_PAIRS:,} pairs of random boxes in a square")
+        axes.legend(loc="upper left")
+
+
+def _draw_cases(
+    path: Path, title: str, target: Corners, boxes: Mapping[str, Corners], kinds: Sequence[str]
+) -> None:
+    """A panel for each box, with its overlaps below."""
+    with png_figure(path, 9.6, 3.3 + 0.2 * len(kinds)) as figure:
+        figure.suptitle(title)
+        (panels,) = plane_grid(figure, 1, len(boxes), -0.5, 10.5)
+        for axes, (name, box) in zip(panels, boxes.items(), strict=True):
+            axes.set_title(name)
+            add_box(axes, box, _BOX_COLOUR)
+            add_target(axes, target)
+            for line, kind in enumerate(kinds):
+                value = geometry.overlap(np, geometry.KINDS[kind], box, target)
+                axes.annotate(
+                    f"{LOSS_NAMES[kind]} {value:.3f}",
+                    xy=(0.75, 0),
+                    xycoords="axes fraction",
+                    xytext=(0, -46 - 14 * line),
+                    textcoords="offset points",
+                    ha="right",
+                    color=LOSS_COLOURS[kind],
+                    fontweight="bold",
+                )
