@@ -3,15 +3,9 @@
 import math
 
 import numpy as np
-from torch import Tensor
 
 from mmdet_diou import geometry, scalars
 from mmdet_diou.compiled import inlined, njit
-
-
-def can_run_on(tensor: Tensor) -> bool:
-    """Whether ``tensor`` lies in the host's memory; a fake or traced one lies nowhere."""
-    return tensor.is_cpu and type(tensor) is Tensor
 
 
 @njit

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mmdet_diou.models.heads import kernels
 from mmdet_diou.models.heads.objects import Objects
+from mmdet_diou.ops import inputs
 
 # What a prior holds when it is not matched with the index of an object.
 BACKGROUND = -1
@@ -73,11 +74,11 @@ def _match(
     best_overlaps = torch.full_like(overrides, -torch.inf)
     best_objects = torch.full_like(overrides, -1, dtype=torch.int32)
     claims = best_objects.clone()
-    if kernels.can_run_on(priors):
-        inputs = (each.numpy() for each in (priors.T.contiguous(), overrides, *objects))
+    if inputs.runs_compiled(priors):
+        given = (each.numpy() for each in (priors.T.contiguous(), overrides, *objects))
         outputs = (each.numpy() for each in (best_overlaps, best_objects, claims))
         rules = np.float32(assigner.min_pos_iou), bool(assigner.gt_max_assign_all)
-        kernels.match_priors(*inputs, *rules, *outputs)
+        kernels.match_priors(*given, *rules, *outputs)
         return best_overlaps, best_objects, claims
 
     for start, chunk in objects.chunks(len(priors)):

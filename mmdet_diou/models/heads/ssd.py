@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmdet.models import dense_heads as stock
-from mmdet.models.losses import SmoothL1Loss
+from mmdet.models import losses as stock_losses
 from mmdet.models.task_modules import PseudoSampler, anchor_inside_flags
 from mmdet.registry import MODELS as MMDET_MODELS
 from mmdet.structures.bbox import get_box_tensor
@@ -32,6 +32,7 @@ from mmdet_diou.models.heads.priors import (
     read_slots,
     select_slots,
 )
+from mmdet_diou.models.losses import SmoothL1Loss
 from mmdet_diou.registry import MODELS
 
 
@@ -57,7 +58,8 @@ class SSDHead(stock.SSDHead):
         loss_bbox = loss_bbox or dict(type="mmdet_diou.SmoothL1Loss")
         self.loss_bbox = MMDET_MODELS.build(loss_bbox)
         self.reg_decoded_bbox = takes_boxes(self.loss_bbox, reg_decoded_bbox)
-        if isinstance(self.loss_bbox, SmoothL1Loss) and "beta" not in loss_bbox:
+        is_smooth_l1 = isinstance(self.loss_bbox, SmoothL1Loss | stock_losses.SmoothL1Loss)
+        if is_smooth_l1 and "beta" not in loss_bbox:
             self.loss_bbox.beta = (self.train_cfg or {}).get("smoothl1_beta", self.loss_bbox.beta)
 
     def loss_by_feat(

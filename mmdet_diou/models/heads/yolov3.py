@@ -29,6 +29,7 @@ from mmdet_diou.models.heads.priors import (
     read_slots_and_channel,
     select_slots,
 )
+from mmdet_diou.ops import inputs
 from mmdet_diou.registry import MODELS
 
 # Each prior's outputs are x, y, w, h, objectness, then the classes.
@@ -135,7 +136,7 @@ class YOLOV3Head(stock.YOLOV3Head):
             level.detach().unflatten(1, (-1, self.num_attrib))[:, :, :4].float()
             for level in pred_maps
         ]
-        if kernels.can_run_on(levels[0]) and type(self.bbox_coder) is YOLOBBoxCoder:
+        if inputs.runs_compiled(levels[0]) and type(self.bbox_coder) is YOLOBBoxCoder:
             return predicts_an_object(levels, grid, self.featmap_strides, objects, threshold)
         outputs = torch.cat([level.permute(0, 3, 4, 1, 2).flatten(1, 3) for level in levels], 1)
         boxes = self._decode(grid.boxes, outputs, self._strides(grid))
