@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 
 from mmdet_diou.annotations.dataset import Dataset
 from mmdet_diou.annotations.forms import VOC_ORIGIN, Annotations, Problem, describe, raise_fatal
-from mmdet_diou.annotations.images import BORDER_TOLERANCE, ImageFile, examine_images
+from mmdet_diou.annotations.images import (
+    BORDER_TOLERANCE,
+    ImageFile,
+    Opened,
+    examine_images,
+    image_problems,
+)
+from mmdet_diou.annotations.layout import convention_hint
 from mmdet_diou.errors import UserError
 
 
@@ -32,15 +39,17 @@ def trainable_boxes(
     return _clip(annotations.boxes, sizes[annotations.image_indices])
 
 
-def check_split(annotations: Annotations) -> SplitCheck:
+def check_split(annotations: Annotations, opened: Opened | None = None) -> SplitCheck:
     """Decodes every image, and measures every box against it."""
-    images = examine_images(annotations, decode=True)
-    problems = [*annotations.problems, *(image for image in images if isinstance(image, Problem))]
+    images = examine_images(annotations, decode=True, opened=opened)
+    problems = [*annotations.problems, *image_problems(annotations, images)]
     sizes = np.where(annotations.image_sizes > 0, annotations.image_sizes, np.inf)
     for index, image in enumerate(images):
         if isinstance(image, ImageFile):
             sizes[index] = image.width, image.height
     clipped, usable = _clip(annotations.boxes, sizes[annotations.image_indices])
+    if hint := convention_hint(annotations.boxes, sizes[annotations.image_indices]):
+        problems.append(Problem(annotations.sources[0], f"the split's boxes {hint}"))
     for row in np.flatnonzero(~usable):
         message = f"{_name_box(annotations, row)} has no area inside the image; training skips it."
         source = annotations.sources[annotations.image_indices[row]]
@@ -73,9 +82,10 @@ def check_for_training(
 ) -> list[str]:
     """Raise ``UserError`` for whatever would stop or spoil a run; return the notes to log."""
     problems, notes = [], []
+    opened: Opened = {}
     for split in dict.fromkeys(splits):
         annotations = dataset.load(split, classes)
-        check = check_split(annotations)
+        check = check_split(annotations, opened)
         raise_fatal(check.problems)
         if check.without_area == len(annotations.boxes):
             raise UserError(f"{dataset.path}: the split {split!r} has no usable box. Label some.")

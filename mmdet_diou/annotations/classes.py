@@ -51,11 +51,17 @@ def refuse_mistyped(wanted: Sequence[str], found: ClassFiles, where: str) -> Non
             raise UserError(f"{where} has no class {name!r}. {suggest(name, unwanted)}")
 
 
-def relabel(annotations: Annotations, classes: Sequence[str], ids: Mapping) -> Annotations:
+def relabel(
+    annotations: Annotations, classes: Sequence[str], ids: Mapping[str, int | str]
+) -> Annotations:
     """The objects of ``classes``, labelled in that order. A class with no id goes by its name."""
     positions = {name: label for label, name in enumerate(classes)}
     new_labels = np.array([positions.get(name, -1) for name in annotations.classes], np.int64)
     labels = new_labels[annotations.labels]
-    category_ids = tuple(ids.get(name, name) for name in classes)
-    renamed = replace(annotations, classes=tuple(classes), category_ids=category_ids, labels=labels)
-    return renamed.select_objects(labels >= 0)
+    return replace(
+        annotations,
+        classes=tuple(classes),
+        category_ids=tuple(ids.get(name, name) for name in classes),
+        labels=labels,
+        unlisted=tuple((name, id_) for name, id_ in ids.items() if name not in positions),
+    ).select_objects(labels >= 0)

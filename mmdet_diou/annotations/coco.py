@@ -16,49 +16,49 @@ from mmdet_diou.annotations.layout import WHOLE, Layout, SplitReader
 from mmdet_diou.annotations.reading import BadFile
 
 # COCO's downloads put these beside the boxes.
-_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
-_FILLER = re.compile(r"(?<![a-z0-9])(instances?|annotations?|coco|labels|result)(?![a-z])", re.I)
-_IMAGE_FOLDERS = ("images", "JPEGImages", "data", "imgs", "img")
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
+_WITHHELD = "image_info_"
+_JSON_FOLDERS = ("annotations", "annotation", "labels", "jsons", "json")
+_FILLER = re.compile(
+    r"(?<![a-z0-9])(instances?|image_info|annotations?|coco|labels|result)(?![a-z])", re.I
+)
 
 
-def _own_name(path: Path) -> str:
-    """``val2017`` for ``instances_val2017.json``, and nothing for ``_annotations.coco.json``."""
-    return _FILLER.sub("", path.stem).strip("._- ")
+def _split_name(path: Path) -> str:
+    """``val2017`` for instances_val2017.json, and ``valid`` for valid/_annotations.coco.json."""
+    name = _FILLER.sub("", path.stem).strip("._- ")
+    return path.parent.name if not name and split_role(path.parent.name) else name
 
 
 def _image_folders(path: Path, split: str) -> list[Path]:
-    """Where images may lie, the folders of this split before those that splits share."""
+    """Where images may lie: this split's own folders, those that splits share, then any other."""
     home = path.parent
-    if home.name.lower().startswith("annotation") or not _inner_image_folders(home):
-        bases = [home, Path(os.path.abspath(home)).parent]
-    else:
-        bases = [home]
-    shared = [folder for base in bases for folder in (*_inner_image_folders(base), base)]
+    bases = [home, home.parent] if home.name.lower() in _JSON_FOLDERS else [home]
+
+    def with_image_folders(places: list[Path]) -> list[Path]:
+        names = [name.lower() for name in (*folders.IMAGE_FOLDERS, "data")]
+        return [
+            folder
+            for place in places
+            for folder in (*(p for p in _subfolders(place) if p.name.lower() in names), place)
+        ]
+
+    shared = with_image_folders(bases)
+    inner = [folder for place in shared for folder in _subfolders(place)]
     role = split_role(split)
-    own = []
-    for folder in shared:
-        inner = _subfolders_if_listable(folder)
-        own += [p for p in inner if p.name.casefold() == split.casefold()]
-        own += [p for p in inner if role and split_role(p.name) == role]
-    own = [folder for base in own for folder in (base, *_inner_image_folders(base))]
-    near = [*_inner_image_folders(home), home] if split_role(home.name) else []
-    return list(dict.fromkeys([*near, *own, *shared]))
+    own = [folder for folder in inner if folder.name.casefold() == split.casefold()]
+    own += [folder for folder in inner if role and split_role(folder.name) == role]
+    return list(dict.fromkeys([*with_image_folders(own), *shared, *inner]))
 
 
-def _subfolders_if_listable(folder: Path) -> list[Path]:
+def _subfolders(folder: Path) -> list[Path]:
     try:
-        with os.scandir(folder) as entries:
-            return sorted(folder / entry.name for entry in entries if entry.is_dir())
-    except OSError:
+        return folders.subfolders(folder)
+    except BadFile:
         return []
 
 
-def _inner_image_folders(folder: Path) -> list[Path]:
-    found = {path.name.lower(): path for path in _subfolders_if_listable(folder)}
-    return [found[name.lower()] for name in _IMAGE_FOLDERS if name.lower() in found]
-
-
-def _find_images(path: Path, split: str, names: list[str]) -> list[Path | None]:
+def _find_images(path: Path, split: str, given: Path | None, names: list[str]) -> list[Path | None]:
     """All from one folder, so that a lost image is not taken from a split with the same names."""
     finder = FileFinder()
     best: list[Path | None] = [None] * len(names)
@@ -67,9 +67,8 @@ def _find_images(path: Path, split: str, names: list[str]) -> list[Path | None]:
     leaves = [base_name(name) for name in names]
     if leaves != names and len(set(leaves)) == len(set(names)):
         spellings.append(leaves)
-    places = _image_folders(path, split)
-    for spelling in spellings:
-        for place in places:
+    for place in [given] if given else _image_folders(path, split):
+        for spelling in spellings:
             found = [finder.find(place, name) for name in spelling]
             if 2 * found.count(None) <= len(found):
                 return found
@@ -78,9 +77,9 @@ def _find_images(path: Path, split: str, names: list[str]) -> list[Path | None]:
     return best
 
 
-def _read_split(path: Path, split: str) -> Annotations:
+def _read_split(path: Path, split: str, images: Path | None) -> Annotations:
     try:
-        return read_coco_file(path, partial(_find_images, path, split))
+        return read_coco_file(path, partial(_find_images, path, split, images))
     except BadFile as error:
         none = np.zeros(0, np.int64)
         return Annotations(
@@ -103,7 +102,7 @@ def _class_files(path: Path) -> list[tuple[str, str]]:
     try:
         return [(name, str(path)) for name in read_class_names(path)]
     except BadFile:
-        return []
+        return []  # reported when that split is read
 
 
 def _may_be_annotations(path: Path) -> bool:
@@ -113,45 +112,40 @@ def _may_be_annotations(path: Path) -> bool:
             start = stream.read(1 << 16)
     except OSError:
         return True
-    if start.lstrip().startswith(b"["):
+    if start.lstrip().startswith(b"[") or b'"shapes"' in start:  # the latter is labelme's
         return False
     is_whole = len(start) < 1 << 16 and start.rstrip().endswith(b"}")
     return not is_whole or b'"images"' in start or b'"annotations"' in start
 
 
 def _json_files(folder: Path) -> list[Path]:
-    inner = folders.subfolder(folder, "annotations")
-    for place in filter(None, (inner, folder)):
+    for place in filter(None, (folders.subfolder(folder, *_JSON_FOLDERS), folder)):
         paths = [p for p in folders.files_with_suffix(place, ".json") if os.path.isfile(p)]
-        paths = [path for path in paths if _may_be_annotations(path)]
-        if paths:
+        if paths := [path for path in paths if _may_be_annotations(path)]:
             return [path for path in paths if not path.name.startswith(_OTHER_TASKS)] or paths
     return []
 
 
-def _layout(files: list[tuple[str, Path]]) -> Layout:
+def _layout(files: list[tuple[str, Path]], images: Path | None) -> Layout:
     uses = Counter(name for name, _ in files)
     readers = {
         name if uses[name] == 1 else f"{name}-{path.stem}": SplitReader(
-            partial(_read_split, path, name), partial(_class_files, path)
+            partial(_read_split, path, name, images),
+            partial(_class_files, path),
+            withheld=path.name.startswith(_WITHHELD),
         )
         for name, path in files
     }
     return Layout("coco", readers)
 
 
-def _split_name(path: Path) -> str:
-    name, folder = _own_name(path), Path(os.path.abspath(path)).parent.name
-    return folder if not name and split_role(folder) else name or WHOLE
+def open_coco_file(path: Path, images: Path | None) -> Layout:
+    return _layout([(_split_name(path) or path.stem, path)], images)
 
 
-def open_coco_file(path: Path) -> Layout:
-    return _layout([(_split_name(path), path)])
-
-
-def find_coco(root: Path) -> Layout | None:
-    files = [(_split_name(path), path) for path in _json_files(root)]
+def find_coco(root: Path, images: Path | None) -> Layout | None:
+    files = [(_split_name(path) or WHOLE, path) for path in _json_files(root)]
     if not any(split_role(name) for name, _ in files):
         inner = [folder for folder in folders.subfolders(root) if split_role(folder.name)]
         files = [(folder.name, path) for folder in inner for path in _json_files(folder)] or files
-    return _layout(files) if files else None
+    return _layout(files, images) if files else None

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmdet_diou.annotations.forms import Annotations, Problem, box_areas
-from mmdet_diou.annotations.layout import REVERSED_CORNERS, sort_corners
+from mmdet_diou.annotations.layout import sort_corners
 from mmdet_diou.annotations.reading import MAX_COORDINATE, BadFile, clean_name, read_json
 
 # Ids pass through spreadsheets, pandas and JavaScript, and come back as 7, 7.0 or "7".
@@ -85,7 +85,7 @@ def is_finite(boxes: NDArray[np.float64]) -> NDArray[np.bool_]:
 def read_class_names(path: Path) -> list[str]:
     """The classes of :func:`read_coco_file`, mostly without building its objects."""
     categories = read_json(path, _Categories, _MEANT_AS).categories
-    if _parent_names(categories):
+    if _parents(categories):
         return list(read_coco_file(path, lambda names: [None] * len(names)).classes)
     return list(_classes(path, categories, set()))
 
@@ -95,13 +95,13 @@ def _name(category: _Category) -> str:
     return name or str(as_written(category.id))
 
 
-def _parent_names(categories: list[_Category]) -> dict[int | str, str]:
-    """The categories that another one names as its supercategory."""
-    children = Counter(clean_name(str(category.supercategory)) for category in categories)
+def _parents(categories: list[_Category]) -> set[int | str]:
+    """Roboflow's: a category that others name as their supercategory, and that has none itself."""
+    named = {clean_name(str(category.supercategory)) for category in categories}
     return {
-        id_key(category.id): _name(category)
+        id_key(category.id)
         for category in categories
-        if children[_name(category)] > 0 and str(category.supercategory).lower() == "none"
+        if _name(category) in named and str(category.supercategory or "none").lower() == "none"
     }
 
 
@@ -115,12 +115,11 @@ def _classes(path: Path, categories: list[_Category], left_out: set) -> dict[str
             raise BadFile(path, f"category id {category.id!r} is both {both}. Give each its own.")
     kept = [by_id[key] for key in sorted(by_id.keys() - left_out, key=id_order)]
     uses = Counter(map(_name, kept))
-    return {
-        _name(category) + (f" ({category.id})" if uses[_name(category)] > 1 else ""): as_written(
-            category.id
-        )
-        for category in kept
-    }
+    classes = {}
+    for category in kept:
+        name, id_ = _name(category), as_written(category.id)
+        classes[name if uses[name] == 1 else f"{name} ({id_})"] = id_
+    return classes
 
 
 def id_order(key: int | str) -> tuple[bool, int | str]:
@@ -145,8 +144,7 @@ def read_coco_file(
     objects = content.annotations or []
     images = _distinct_images(path, content.images)
     category_ids = [item.category_id for item in objects]
-    # Roboflow adds a category that only groups the others.
-    unused_parents = _parent_names(content.categories).keys() - map(id_key, set(category_ids))
+    unused_parents = _parents(content.categories).difference(map(id_key, set(category_ids)))
     classes = _classes(path, content.categories, unused_parents)
 
     labels = look_up(category_ids, {id_key(id_): n for n, id_ in enumerate(classes.values())})
@@ -168,13 +166,17 @@ def read_coco_file(
             cause = f'has image_id {item.image_id!r}, which "images" lacks. Add it there.'
         problems.append(Problem(source, f"annotations[{row}] {cause}"))
     boxes[~usable] = 0
-    for row in sort_corners(boxes):
-        problems.append(Problem(source, f"annotations[{row}] {REVERSED_CORNERS}", fatal=False))
+    problems += sort_corners(
+        boxes,
+        lambda row: (source, f"annotations[{row}]"),
+        "A bbox is x, y, width and height, and neither of the last two is negative.",
+    )
 
     areas = np.array([item.area for item in objects], np.float64)
     # Exporters with no masks to measure write an area of 0, or none.
     areas = np.where(areas > 0, areas, box_areas(boxes).round(6))
     sizes = np.array([(i.width, i.height) for i in images.values()], np.float64).reshape(-1, 2)
+    sizes[~((sizes > 0) & (sizes <= MAX_COORDINATE))] = 0
     names = [clean_name(image.file_name or "").replace("\\", "/") for image in images.values()]
     rows = np.flatnonzero(usable)
     rows = rows[np.argsort(image_indices[rows], kind="stable")]
@@ -184,9 +186,7 @@ def read_coco_file(
         category_ids=tuple(classes.values()),
         image_ids=tuple(as_written(image.id) for image in images.values()),
         image_paths=tuple(find_images(names)),
-        image_sizes=np.where((sizes > 0) & (sizes <= MAX_COORDINATE), sizes, 0)
-        .round()
-        .astype(np.int64),
+        image_sizes=sizes.round().astype(np.int64),
         boxes=boxes[rows],
         image_indices=image_indices[rows],
         labels=labels[rows],

@@ -1,10 +1,10 @@
 """A data set on disk: its classes, its splits, and which of those train, tune and report."""
 
-import hashlib
+import filecmp
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,13 +14,13 @@ import numpy as np
 from mmdet_diou.annotations import folders
 from mmdet_diou.annotations.classes import as_class_names, case_conflicts, refuse_mistyped, relabel
 from mmdet_diou.annotations.coco import find_coco, open_coco_file
-from mmdet_diou.annotations.folders import split_role
+from mmdet_diou.annotations.folders import STANDARD_SPLITS, base_name, split_role
 from mmdet_diou.annotations.forms import Annotations, raise_fatal
 from mmdet_diou.annotations.layout import WHOLE, Layout
-from mmdet_diou.annotations.voc import find_voc
+from mmdet_diou.annotations.seeded import held_out_images
+from mmdet_diou.annotations.voc import VOC_CLASSES, find_voc, open_voc_list
 from mmdet_diou.errors import UserError, suggest
 
-_HELD_OUT_SHARE = 0.2
 # "S-train" and "S-test" divide the split S for reporting; "S-fit" and "S-holdout", for tuning.
 _SEEDED_PART = re.compile(r"(.+)-(train|test|fit|holdout)")
 _WITHOUT = "-without-"
@@ -35,7 +35,7 @@ class Dataset:
     def __init__(self, path: Path, layout: Layout) -> None:
         self.path = path
         self.format = layout.format
-        self.notes = layout.notes
+        self.notes: list[str] = []
         self._readers = layout.splits
         self._read: dict[str, Annotations] = {}
 
@@ -52,7 +52,8 @@ class Dataset:
         found: dict[str, list[str]] = {}
         # The training split sets the order of COCO's classes.
         for split in sorted(self._readers, key=lambda name: split_role(name) != "train"):
-            for name, file in self._readers[split].class_files():
+            quicker = None if split in self._read else self._readers[split].class_files
+            for name, file in quicker() if quicker else _class_files(self.read(split)):
                 found.setdefault(name, []).append(file)
         return dict(sorted(found.items())) if self.format == "voc" else found
 
@@ -131,17 +132,27 @@ class Dataset:
         counts = Counter(np.array(annotations.classes, object)[annotations.labels])
         if unwanted := [f"{n} of {name!r}" for name, n in counts.items() if name not in wanted]:
             self._note(f"{split}: boxes of unlisted classes are left out: {', '.join(unwanted)}.")
-        if self.format == "voc":
-            ids: dict = {name: number for number, name in enumerate(self.class_files, 1)}
-        else:
-            ids = dict(zip(annotations.classes, annotations.category_ids, strict=True))
-        return relabel(annotations, wanted, ids)
+        return relabel(annotations, wanted, self._category_ids(annotations))
+
+    def is_withheld(self, split: str) -> bool:
+        """Whether a split is a benchmark's test set, which only its server can score."""
+        return split in self._readers and self._readers[split].withheld
 
     def read(self, split: str) -> Annotations:
         """A split under its own classes, as far as it can be read, with its ``problems``."""
         if split not in self._read:
             self._read[split] = replace(self._make(split), split=split)
         return self._read[split]
+
+    def _category_ids(self, annotations: Annotations) -> dict[str, int | str]:
+        """What a COCO results file calls each class that a detector may know."""
+        if self.format == "coco":
+            own = dict(zip(annotations.classes, annotations.category_ids, strict=True))
+            return {name: own.get(name, name) for name in self.class_files}
+        numbered = {name: number for number, name in enumerate(self.class_files, 1)}
+        # A part of VOC may well lack some of its classes.
+        standard = VOC_CLASSES if numbered.keys() <= set(VOC_CLASSES) else ()
+        return {**{name: name for name in standard}, **numbered}
 
     def _make(self, split: str) -> Annotations:
         if split in self._readers:
@@ -154,7 +165,7 @@ class Dataset:
         if part := _SEEDED_PART.fullmatch(split):
             return self._seeded_part(part[1], part[2])
         # "val" finds "valid" and "val2017".
-        if split in ("train", "val", "trainval", "test") and (name := self._with_role(split)):
+        if split in STANDARD_SPLITS and (name := self._with_role(split)):
             return self.read(name)
         known = {*self._readers, *self.splits}
         raise UserError(f"{self.path} has no split {split!r}. {suggest(split, known)}")
@@ -164,13 +175,15 @@ class Dataset:
         return list(self._readers) == [WHOLE]
 
     def _only_unnamed(self) -> str | None:
-        names = [name for name in self._readers if split_role(name) is None]
+        names = [
+            name for name in self._readers if not split_role(name) and not self.is_withheld(name)
+        ]
         return names[0] if len(names) == 1 else None
 
     def _with_role(self, role: str) -> str | None:
         """The plainest, then the newest, name: ``val2017`` before ``val2014`` and ``val_small``."""
-        names = sorted((name for name in self._readers if split_role(name) == role), reverse=True)
-        for name in sorted(names, key=lambda name: len(re.sub(r"\d", "", name))):
+        names = [n for n in self._readers if split_role(n) == role and not self.is_withheld(n)]
+        for name in sorted(sorted(names, reverse=True), key=lambda n: len(re.sub(r"\d", "", n))):
             annotations = self.read(name)
             # A broken split keeps its role, so that its error is shown and no other stands in.
             if len(annotations.boxes) or any(problem.fatal for problem in annotations.problems):
@@ -183,20 +196,13 @@ class Dataset:
         return name
 
     def _seeded_part(self, whole: str, part: str) -> Annotations:
-        """Images are ranked by a hash of their names: the same on any machine and in any order."""
         annotations = self.read(whole)
         count = len(annotations.image_ids)
         if count < 2:
             raise_fatal(annotations.problems)
             raise UserError(f"{self.path}: {whole} has too few images ({count}) to hold some out.")
         purpose = "reporting" if part in ("train", "test") else "tuning"
-        hashes = [
-            hashlib.sha256(os.fsencode(f"{purpose} {folders.without_image_suffix(name) or id_}"))
-            for name, id_ in zip(annotations.image_names, annotations.image_ids, strict=True)
-        ]
-        ranks = np.argsort([digest.hexdigest() for digest in hashes], kind="stable")
-        held_out = np.zeros(count, np.bool_)
-        held_out[ranks[: max(1, round(count * _HELD_OUT_SHARE))]] = True
+        held_out = held_out_images(annotations, purpose)
         self._note(
             f"The data has no split for {purpose}, so a seeded split holds out "
             f"{held_out.sum()} of the {count} images of {whole!r}."
@@ -204,56 +210,89 @@ class Dataset:
         return annotations.select_images(held_out if part in ("test", "holdout") else ~held_out)
 
     def _shared(self, split: str, other: str) -> np.ndarray:
-        """Which images of ``split`` are in ``other`` too."""
-        others = set(_identities(self.read(other)))
-        return np.array([key in others for key in _identities(self.read(split))], np.bool_)
+        """Which images of ``split`` are in ``other`` too, or have a copy there by their name."""
+        others: dict[object, list[Path | None]] = {}
+        for name, path in _named_images(self.read(other)):
+            others.setdefault(name, []).append(path)
+        shared = [
+            any(_is_same_image(path, twin) for twin in others.get(name, ()))
+            for name, path in _named_images(self.read(split))
+        ]
+        return np.array(shared, np.bool_)
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
 
 
-def _identities(annotations: Annotations) -> list[object]:
-    """Ids and bare file names repeat from split to split, so only the file itself tells."""
-    return [
-        str(path) if path else (source, id_) if annotations.format == "voc" else name or id_
-        for path, source, name, id_ in zip(
-            annotations.image_paths,
-            annotations.sources,
-            annotations.image_names,
-            annotations.image_ids,
-            strict=True,
-        )
-    ]
+def _class_files(annotations: Annotations) -> list[tuple[str, str]]:
+    if annotations.format == "coco":
+        return [(name, file) for name in annotations.classes for file in annotations.sources[:1]]
+    objects = zip(annotations.labels.tolist(), annotations.image_indices.tolist(), strict=True)
+    return [(annotations.classes[label], annotations.sources[image]) for label, image in objects]
 
 
-def _find_layout(folder: Path) -> Layout | None:
-    voc = find_voc(folder)
+def _named_images(annotations: Annotations) -> Iterator[tuple[object, Path | None]]:
+    for index, path in enumerate(annotations.image_paths):
+        if path:
+            yield path.name, path
+        elif annotations.format == "voc":
+            yield (annotations.sources[index], base_name(annotations.image_names[index])), None
+        else:
+            yield annotations.image_names[index] or annotations.image_ids[index], None
+
+
+def _is_same_image(path: Path | None, other: Path | None) -> bool:
+    """Splits often reuse names such as 0001.jpg, so only the bytes tell."""
+    if path is None or other is None or path == other:
+        return path == other
+    try:
+        return filecmp.cmp(path, other, shallow=False)
+    except OSError:
+        return False  # reported by the check of images
+
+
+def _find_layout(folder: Path, images: Path | None) -> Layout | None:
+    voc = find_voc(folder, images)
     if voc and WHOLE not in voc.splits:
         return voc
     # A folder may hold its labels in both formats; the one that names splits is meant.
-    coco = find_coco(folder)
+    coco = find_coco(folder, images)
     if coco and (voc is None or any(map(split_role, coco.splits))):
         return coco
     return voc
 
 
-def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """A VOC folder, a VOCdevkit, a COCO folder or a COCO JSON file."""
-    path = Path(os.path.abspath(os.path.expanduser(path)))
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def open_dataset(
+    path: str | os.PathLike[str], images: str | os.PathLike[str] | None = None
+) -> Dataset:
+    """A VOC folder, a VOCdevkit or a COCO folder; or, as one split, a COCO JSON or a VOC id list.
+
+    ``images`` names the folder of the images, where it is not one of the usual ones.
+    """
+    path, image_folder = _absolute(path), None if images is None else _absolute(images)
+    if image_folder and not os.path.isdir(image_folder):
+        raise UserError(f"{image_folder} is not a folder. Name the one that holds the images.")
     if os.path.isfile(path):
-        return Dataset(path, open_coco_file(path))
+        if path.suffix.lower() == ".xml":
+            raise UserError(f"{path} is a single XML file. Give the VOC folder that holds it.")
+        open_file = open_voc_list if path.suffix.lower() == ".txt" else open_coco_file
+        return Dataset(path, open_file(path, image_folder))
     if not os.path.isdir(path):
         raise UserError(f"{path} does not exist. Give a VOC folder, a COCO folder or a COCO JSON.")
-    layout = _find_layout(path)
+    layout = _find_layout(path, image_folder)
     if layout is None:
         # An archive unpacks into a folder of its own.
         inner = folders.subfolders(path)
         wrapped = inner[0] if len(inner) == 1 else folders.subfolder(path, "VOCdevkit")
-        layout = _find_layout(wrapped) if wrapped else None
+        layout = _find_layout(wrapped, image_folder) if wrapped else None
     if layout is None:
         raise UserError(
-            f"{path} holds no VOC or COCO annotations. Expected Annotations/*.xml, XML files beside "
-            "the images, annotations/*.json, or train/_annotations.coco.json."
+            f"{path} holds no VOC or COCO annotations. Expected Annotations/*.xml, XML files "
+            "beside the images, annotations/*.json, or train/_annotations.coco.json."
         )
     return Dataset(path, layout)

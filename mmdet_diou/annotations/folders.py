@@ -2,23 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mmdet_diou.annotations.reading import BadFile, clean_name
 
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".jfif",
-    ".ppm",
-    ".pgm",
-)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm")
+IMAGE_FOLDERS = ("JPEGImages", "images", "PNGImages", "image", "imgs", "img")
+STANDARD_SPLITS = ("train", "val", "trainval", "test")
 
 _ROLES = {
     "trainval": "trainval",
@@ -57,26 +48,31 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def children(folder: Path) -> list[Path]:
+def _entries(folder: Path, is_wanted: Callable[[os.DirEntry], bool]) -> list[Path]:
     try:
-        return [folder / name for name in sorted(os.listdir(folder)) if not _is_hidden(name)]
+        with os.scandir(folder) as entries:
+            names = [e.name for e in entries if not _is_hidden(e.name) and is_wanted(e)]
     except OSError as error:
         raise BadFile(folder, f"cannot be listed: {error.strerror}.") from None
+    return [folder / name for name in sorted(names)]
+
+
+def children(folder: Path) -> list[Path]:
+    return _entries(folder, lambda entry: True)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in children(folder) if os.path.isdir(path)]
+    return _entries(folder, lambda entry: entry.is_dir())
 
 
 def files_with_suffix(folder: Path, suffix: str) -> list[Path]:
-    return [path for path in children(folder) if path.name.lower().endswith(suffix)]
+    return _entries(folder, lambda entry: entry.name.lower().endswith(suffix))
 
 
 def subfolder(folder: Path, *names: str) -> Path | None:
     """The first of ``names`` that is a folder inside ``folder``, in any case."""
-    found = {path.name.casefold(): path for path in reversed(children(folder))}
-    paths = (found.get(name.casefold()) for name in names)
-    return next((path for path in paths if path is not None and os.path.isdir(path)), None)
+    found = {path.name.casefold(): path for path in reversed(subfolders(folder))}
+    return next((found[name.casefold()] for name in names if name.casefold() in found), None)
 
 
 def walk(folder: Path, suffixes: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:

@@ -20,6 +20,9 @@ from mmdet_diou.errors import UserError
 # 1 on reading and gain it on writing. That the last pixel is inside the box is the scorer's affair.
 VOC_ORIGIN = 1.0
 
+# The areas at which COCO's small becomes medium, and medium large.
+COCO_SIZE_LIMITS = (32.0**2, 96.0**2)
+
 _PROBLEMS_IN_A_MESSAGE = 5
 
 
@@ -67,6 +70,8 @@ class Annotations:
     image_names: tuple[str, ...] = ()  # (I,) file names, known even where the image is absent
     sources: tuple[str, ...] = ()  # (I,) the file that annotates each image
     problems: tuple[Problem, ...] = ()
+    # Classes, with their ids, that are known but not scored: a detection of one is no mistake.
+    unlisted: tuple[tuple[str, int | str], ...] = ()
 
     def select_objects(self, keep: NDArray[np.bool_]) -> "Annotations":
         return replace(

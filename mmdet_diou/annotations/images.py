@@ -75,6 +75,10 @@ class ImageFile:
             raise _unreadable(self.path, error) from None
 
 
+# What is known of each file, so that splits that share images open each once.
+Opened = dict[Path, ImageFile | Problem]
+
+
 def _orientation(image: Image.Image) -> int:
     # Pillow turns a TIFF by itself, and would decode a whole PNG to look for EXIF at its end.
     if image.format == "TIFF" or "exif" not in image.info:
@@ -93,12 +97,16 @@ def _unreadable(path: str | os.PathLike[str], error: Exception) -> BadFile:
     return BadFile(os.fspath(path), f"the image is unreadable: {cause}. Replace or remove it.")
 
 
-def _open_or_problem(annotations: Annotations, decode: bool, index: int) -> ImageFile | Problem:
-    path = annotations.image_paths[index]
-    if path is None:
-        name = annotations.image_names[index] or annotations.image_ids[index]
-        message = f"the image {name!r} is missing. Add it, or remove its annotation."
-        return Problem(annotations.sources[index], message)
+def _name(annotations: Annotations, index: int) -> int | str:
+    return annotations.image_names[index] or annotations.image_ids[index]
+
+
+def _missing(annotations: Annotations, index: int) -> Problem:
+    message = f"the image {_name(annotations, index)!r} is missing. Add it, or remove its labels."
+    return Problem(annotations.sources[index], message)
+
+
+def _open_or_problem(path: Path, decode: bool) -> ImageFile | Problem:
     try:
         return ImageFile.open(path, decode)
     except BadFile as error:
@@ -112,17 +120,23 @@ def _frames_that_fit(upright: ImageFile, size: NDArray, reach: NDArray) -> list[
     return [f for f in frames if reach[0] <= f.width and reach[1] <= f.height] or frames
 
 
-def examine_images(annotations: Annotations, decode: bool = False) -> list[ImageFile | Problem]:
+def examine_images(
+    annotations: Annotations, decode: bool = False, opened: Opened | None = None
+) -> list[ImageFile | Problem]:
     """Each image in the frame of its boxes, or what is wrong with it.
 
     Some labelling tools obey EXIF and some do not. The annotated size tells which, or else how far
     the boxes reach. Where neither does (a half turn, a square), the split's other images decide.
     """
-    indices = range(len(annotations.image_ids))
-    open_one = partial(_open_or_problem, annotations, decode)
+    opened = {} if opened is None else opened
+    paths = annotations.image_paths
+    new = [path for path in dict.fromkeys(paths) if path and path not in opened]
+    open_one = partial(_open_or_problem, decode=decode)
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         # Only decoding lets go of the interpreter's lock.
-        images = list(pool.map(open_one, indices) if decode else map(open_one, indices))
+        results = pool.map(open_one, new) if decode else map(open_one, new)
+        opened.update(zip(new, results, strict=True))
+    images = [opened[path] if path else _missing(annotations, n) for n, path in enumerate(paths)]
     reaches = np.zeros((len(images), 2))
     np.maximum.at(reaches, annotations.image_indices, annotations.boxes[:, 2:] - BORDER_TOLERANCE)
     obeys_exif: Counter[bool] = Counter()
@@ -150,8 +164,21 @@ def examine_images(annotations: Annotations, decode: bool = False) -> list[Image
     return images
 
 
+def image_problems(annotations: Annotations, images: list[ImageFile | Problem]) -> list[Problem]:
+    """The problems among ``images``; just one where no image at all was found."""
+    problems = [image for image in images if isinstance(image, Problem)]
+    if len(problems) < 2 or any(annotations.image_paths):
+        return problems
+    message = (
+        f"the image {_name(annotations, 0)!r} is missing, like all {len(problems)} of its split. "
+        "Scoring needs none; training looks in JPEGImages/, images/, the split's own folder, "
+        "and beside the annotations."
+    )
+    return [Problem(problems[0].file, message)]
+
+
 def image_files(annotations: Annotations) -> list[ImageFile]:
     """Every image of a split; a missing, unreadable or wrong-sized one is a ``UserError``."""
     images = examine_images(annotations)
-    raise_fatal(image for image in images if isinstance(image, Problem))
+    raise_fatal(image_problems(annotations, images))
     return [image for image in images if isinstance(image, ImageFile)]

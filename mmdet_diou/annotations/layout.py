@@ -1,35 +1,60 @@
 """What a format's reader hands to :class:`~mmdet_diou.annotations.dataset.Dataset`."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmdet_diou.annotations.forms import Annotations
+from mmdet_diou.annotations.forms import Annotations, Problem
 
 # The one split of a folder that names none.
 WHOLE = "all"
-REVERSED_CORNERS = "has its corners in reverse order; they were swapped."
 
 
 class SplitReader(NamedTuple):
-    """Reads a split under its own classes. Bad files become its problems, and never raise."""
-
+    # Under the split's own classes. A bad file becomes one of its problems, and never raises.
     read: Callable[[], Annotations]
-    class_files: Callable[[], Iterable[tuple[str, str]]]  # each class name with a file that has it
+    # Each class with its file, where that is quicker than reading the split.
+    class_files: Callable[[], list[tuple[str, str]]] | None = None
+    # A benchmark's test images, whose annotations only its server has.
+    withheld: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class Layout:
     format: Literal["voc", "coco"]
     splits: dict[str, SplitReader]
-    notes: list[str] = field(default_factory=list)
 
 
-def sort_corners(boxes: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Mend in place the boxes that were dragged out from the far corner; return their rows."""
+def sort_corners(
+    boxes: NDArray[np.float64], where: Callable[[int], tuple[str, str]], convention: str
+) -> list[Problem]:
+    """Mend in place the odd box that was dragged out from its far corner.
+
+    Many such boxes are as likely the mark of another convention, which swapping would only hide.
+    """
     rows = np.flatnonzero((boxes[:, :2] > boxes[:, 2:]).any(axis=1))
     boxes[rows] = np.sort(boxes[rows].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    return rows
+    if len(rows) > max(5, len(boxes) / 5):
+        file, box = where(rows[0])
+        count = f"{len(rows)} of the split's {len(boxes)} boxes"
+        return [Problem(file, f"{box} has its corners in reverse, like {count}. {convention}")]
+    return [
+        Problem(file, f"{box} has its corners in reverse; they were swapped.", fatal=False)
+        for file, box in map(where, rows)
+    ]
+
+
+def convention_hint(boxes: NDArray[np.float64], image_sizes: NDArray) -> str | None:
+    """What is amiss, where boxes as a whole look written in another convention."""
+    if len(boxes) < 10:
+        return None
+    if boxes.max() <= 2 and image_sizes.max() > 16:
+        return "all lie in their image's first pixels. Give pixels, not fractions of the image."
+    outside = (boxes[:, 2:] > 1.1 * image_sizes).any(axis=1) & (image_sizes > 0).all(axis=1)
+    # x1, y1, x2, y2 read as x, y, width, height gives a box that is wider than its x.
+    if outside.mean() > 0.2 and (boxes[:, 2:] >= 2 * boxes[:, :2]).all():
+        return "look like x1, y1, x2, y2, where a COCO bbox is x, y, width, height. Convert them."
+    return None

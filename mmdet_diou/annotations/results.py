@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -13,8 +14,8 @@ from mmdet_diou.annotations import folders
 from mmdet_diou.annotations.coco_json import Id, corners_of, id_key, is_finite, look_up
 from mmdet_diou.annotations.folders import base_name, without_image_suffix
 from mmdet_diou.annotations.forms import VOC_ORIGIN, Annotations, Detections
+from mmdet_diou.annotations.layout import convention_hint
 from mmdet_diou.annotations.reading import BadFile, clean_name, read_json, read_lines
-from mmdet_diou.annotations.voc import VOC_CLASSES
 from mmdet_diou.errors import UserError, suggest
 
 _LINE = "image score xmin ymin xmax ymax"
@@ -36,6 +37,42 @@ class _Wrapped(msgspec.Struct):
 def read_detections(path: str | os.PathLike[str], truth: Annotations) -> Detections:
     """A COCO results file, or a folder of the devkit's files, or one of those, for ``truth``."""
     path = Path(os.path.expanduser(path))
+    known = replace(
+        truth,
+        classes=(*truth.classes, *(name for name, _ in truth.unlisted)),
+        category_ids=(*truth.category_ids, *(id_ for _, id_ in truth.unlisted)),
+    )
+    found = _read_any(path, known)
+    keep = found.labels < len(truth.classes)
+    notes = [*found.notes, *_doubts(found, truth)]
+    if keep.all():
+        return replace(found, notes=tuple(notes))
+    names = ", ".join(repr(known.classes[label]) for label in np.unique(found.labels[~keep]))
+    notes.append(f"Detections of classes outside this evaluation are left out: {names}.")
+    columns = (found.boxes, found.scores, found.image_indices, found.labels)
+    return Detections(*(column[keep] for column in columns), notes=tuple(notes))
+
+
+def _doubts(found: Detections, truth: Annotations) -> list[str]:
+    """Signs of a slip that is legal, and that would only show as a low score."""
+    doubts = []
+    sides = found.boxes[:, 2:] - found.boxes[:, :2]
+    if reversed_ := np.count_nonzero((sides < 0).any(axis=1)):
+        doubts.append(
+            f"Detections with a negative width or height, which match nothing: {reversed_}."
+        )
+    if hint := convention_hint(found.boxes, truth.image_sizes[found.image_indices]):
+        doubts.append(f"The detections {hint}")
+    covered = np.count_nonzero(np.bincount(found.image_indices))
+    if 0 < 2 * covered < len(truth.image_ids):
+        doubts.append(
+            f"Only {covered} of the {len(truth.image_ids)} images of {truth.split!r} have a "
+            "detection; objects in the rest count as missed. Is another --split meant?"
+        )
+    return doubts
+
+
+def _read_any(path: Path, truth: Annotations) -> Detections:
     if not os.path.exists(path):
         raise UserError(f"{path} does not exist. Give a COCO results JSON or a folder of VOC's.")
     if not os.path.isdir(path):
@@ -121,17 +158,13 @@ def _read_coco(path: Path, truth: Annotations) -> Detections:
     by_id = {id_key(id_): label for label, id_ in enumerate(truth.category_ids)}
     # A number is always an id, even where a class has a number for a name.
     labels = look_up(categories, {k: v for k, v in positions.items() if isinstance(k, str)} | by_id)
-    pairs = zip(truth.category_ids[:20], truth.classes, strict=False)
-    numbering = ", ".join(f"{id_} {name}" for id_, name in pairs) + ", …" * (len(by_id) > 20)
+    numbered = [f"{id_} {truth.classes[n]}" for id_, n in by_id.items() if id_ != truth.classes[n]]
+    numbering = ", ".join(numbered[:20]) + ", …" * (len(numbered) > 20)
     if (labels < 0).any():
         row = int(np.argmin(labels))
-        unknown = categories[row]
-        cure = (
-            suggest(unknown, truth.classes)
-            if isinstance(id_key(unknown), str) and isinstance(unknown, str)
-            else f"The truth has {numbering}."
-        )
-        raise BadFile(path, f"detection {row}: unknown class, category_id {unknown!r}. {cure}")
+        key = id_key(categories[row])
+        cure = suggest(key, truth.classes) if isinstance(key, str) else f"Known: {numbering}."
+        raise BadFile(path, f"detection {row}: unknown class, category_id {key!r}. {cure}")
     indices = _image_indices([result.image_id for result in results], truth, True, where)
     notes = []
     if truth.format == "voc" and any(isinstance(id_key(value), int) for value in set(categories)):
@@ -161,10 +194,9 @@ def _class_of(path: Path, truth: Annotations) -> str:
     spellings |= {file_safe(name): name for name in truth.classes}
     if stem in spellings:
         return spellings[stem]
-    _, marker, rest = stem.partition(f"det_{file_safe(truth.split)}_")
-    if marker or (match := _DEVKIT_PREFIX.fullmatch(stem)):
-        name = rest if marker else match[1]  # type: ignore[index]
-        return spellings.get(name, name)
+    own_prefix = re.fullmatch(f"(?:.*_)?det_{re.escape(file_safe(truth.split))}_(.+)", stem)
+    if match := own_prefix or _DEVKIT_PREFIX.fullmatch(stem):
+        return spellings.get(match[1], match[1])
     endings = [spelling for spelling in spellings if stem.endswith(f"_{spelling}")]
     return spellings[max(endings, key=len)] if endings else stem
 
@@ -186,27 +218,35 @@ def _read_table(path: Path) -> tuple[list[str], NDArray[np.float64], list[int]]:
     return names, np.array(numbers, np.float64).reshape(-1, 5), line_numbers
 
 
-def _read_devkit(files: list[Path], truth: Annotations) -> Detections:
+def _detection_files(files: list[Path], truth: Annotations) -> dict[str, Path]:
+    """The file for each class, from a folder that may hold other splits' files, or a README."""
+    named = [path for path in files if _DEVKIT_PREFIX.fullmatch(path.stem)]
+    of_split = [path for path in named if f"det_{truth.split}_" in path.stem]
+    others = set(named) - set(of_split) if of_split else set()
     by_class: dict[str, Path] = {}
+    for path in files:
+        name = _class_of(path, truth)
+        is_stray = path not in named if named else re.match("readme|licen[cs]e", name, re.I)
+        if path in others or (is_stray and name not in truth.classes):
+            continue
+        if by_class.setdefault(name, path) != path:
+            other = by_class[name].name
+            raise BadFile(path, f"and {other} both hold {name!r}. Keep one run in a folder.")
+    return by_class
+
+
+def _read_devkit(files: list[Path], truth: Annotations) -> Detections:
+    by_class = _detection_files(files, truth)
     names: list[str] = []
     line_numbers: list[int] = []
     tables, labels, notes = [np.zeros((0, 5))], [np.zeros(0, np.int64)], []
-    for path in files:
-        class_name = _class_of(path, truth)
-        if class_name not in truth.classes and re.match("readme|licen[cs]e", path.stem, re.I):
-            continue
-        if by_class.setdefault(class_name, path) != path:
-            other = by_class[class_name].name
-            raise BadFile(path, f"and {other} both hold {class_name!r}. Keep one run in a folder.")
+    for class_name, path in by_class.items():
         own_names, table, own_lines = _read_table(path)
         if class_name in truth.classes:
             names += own_names
             line_numbers += own_lines
             tables.append(table)
             labels.append(np.full(len(table), truth.classes.index(class_name)))
-        elif {class_name, *truth.classes} <= set(VOC_CLASSES):
-            # A part of VOC may well lack a class that the detector knows.
-            notes.append(f"{path}: the truth has no {class_name!r}, so this file is not scored.")
         elif own_names:
             cure = suggest(class_name, truth.classes)
             raise BadFile(path, f"holds the unknown class {class_name!r}. {cure}")
@@ -217,7 +257,8 @@ def _read_devkit(files: list[Path], truth: Annotations) -> Detections:
 
     boxes, scores = table[:, 1:] - VOC_ORIGIN, table[:, 0].copy()
     _refuse_non_finite(boxes, scores, where)
-    if absent := [name for name in truth.classes if name not in by_class]:
+    scored = truth.classes[: len(truth.classes) - len(truth.unlisted)]
+    if absent := [name for name in scored if name not in by_class]:
         notes.append(f"No file, so no detections, for {', '.join(map(repr, absent))}.")
     indices = _image_indices(names, truth, False, where)
     return Detections(boxes, scores, indices, all_labels, tuple(notes))

@@ -28,7 +28,7 @@ def read_voc_file(path: str) -> VocFile:
     root = read_xml(path)
     if _tag(root) != "annotation":
         raise BadFile(path, f"is not a VOC annotation: it holds <{_tag(root)}>, not <annotation>.")
-    if root.tag != "annotation":
+    if root.find("object") is None:
         _plain_tags(root)
     filename, size = "", (0, 0)
     names: list[str] = []
@@ -40,6 +40,9 @@ def read_voc_file(path: str) -> VocFile:
             fields = {child.tag: child for child in element}
             if not fields:
                 continue
+            if len(fields) < len(element) and len(element.findall("bndbox")) > 1:
+                message = "the object has several <bndbox>. Give each an <object> of its own."
+                raise BadFile(path, f"line {element.sourceline}: {message}")
             names.append(_name(path, element, fields.get("name")))
             corners += _corners(path, element, fields.get("bndbox"))
             difficult.append(_is_difficult(path, fields.get("difficult")))

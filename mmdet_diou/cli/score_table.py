@@ -9,8 +9,6 @@ from rich.table import Table
 from rich.text import Text
 
 _HEADLINE = ("AP", "AP50", "AP75")
-_INTEGRATION = {"voc07": "11-point", "voc12": "area", "coco": "101-point"}
-_OVERLAP_NAMES = {"iou": "IoU", "giou": "GIoU"}
 
 
 def plain(text: str) -> Text:
@@ -23,14 +21,14 @@ def figure_table(first_heading: str, headings: Iterable[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(first_heading, overflow="fold")
     for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True, overflow="fold")
+        table.add_column(plain(heading), justify="right", no_wrap=True, overflow="fold")
     return table
 
 
 def describe_protocol(scores: Mapping[str, Any]) -> str:
-    pixel = "+1 pixel" if scores["plus_one"] else "no +1 pixel"
-    protocol = f"{scores['protocol']} ({_INTEGRATION[scores['protocol']]}, {pixel})"
-    return f"protocol {protocol}, overlap {_OVERLAP_NAMES[scores['overlap']]}"
+    from mmdet_diou.evaluation import protocols  # loads numba, which `inspect` does without
+
+    return protocols.describe_protocol(scores["protocol"], scores["overlap"], scores["plus_one"])
 
 
 def _percent(value: float | None) -> str:

@@ -88,8 +88,8 @@ def match_class(
 ) -> tuple[NDArray, NDArray, NDArray, int]:
     """Walk down the rows ``ranked`` of ``boxes`` and ``images``, best score first.
 
-    ``objects`` are the class's boxes, ascending image indices, ignore flags, and whether each counts
-    in each size range. ``caps`` ascend, and the last limits the detections of an image.
+    ``objects`` are the class's boxes, ascending image indices, ignore flags, and whether each
+    counts in each size range. ``caps`` ascend, and the last limits the detections of an image.
     ``per_image`` is (images, 3) zeros to work in, and is left as zeros.
 
     Returns the precision at each true positive (range, threshold, object), the number of those

@@ -5,20 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# These grids are spelled as the reference scripts spell them, rounding errors and all: a recall of
-# exactly 3/10 does not reach their 0.30000000000000004, and the published figures are made so.
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
-_ELEVEN_RECALLS = np.arange(0.0, 1.1, 0.1)
-CURVE_RECALLS = np.linspace(0.0, 1.0, 101)
+from mmdet_diou.annotations.forms import COCO_SIZE_LIMITS
 
-OVERLAPS = ("iou", "giou")
+# Spelled as in pycocotools, rounding errors and all (0.8999…, 0.35000…03), to give its figures.
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
+CURVE_RECALLS = np.linspace(0.0, 1.0, 101)
+# Exact tenths: with np.arange(0, 1.1, 0.1), 3 objects of 10 would fall short of a recall of 0.3.
+_ELEVEN_RECALLS = np.arange(11) / 10
+
+OVERLAPS = {"iou": "IoU", "giou": "GIoU"}
 
 _ANY_SIZE = {"": (-np.inf, np.inf)}
-_COCO_SIZES = {"": (0, 1e10), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, 1e10)}
+_SMALL, _MEDIUM = COCO_SIZE_LIMITS
+_COCO_SIZES = {"": (0.0, 1e10), "s": (0.0, _SMALL), "m": (_SMALL, _MEDIUM), "l": (_MEDIUM, 1e10)}
 
 
 @dataclass(frozen=True, eq=False)
 class Protocol:
+    integration: str
     recalls: NDArray[np.float64] | None  # where precision is sampled; None takes the whole area
     sizes: dict[str, tuple[float, float]]  # area ranges, by the suffix of their figures
     plus_one: bool  # the default
@@ -26,8 +30,13 @@ class Protocol:
 
 
 PROTOCOLS = {
-    "voc07": Protocol(_ELEVEN_RECALLS, _ANY_SIZE, plus_one=True, is_coco=False),
-    "voc12": Protocol(None, _ANY_SIZE, plus_one=True, is_coco=False),
-    "coco": Protocol(CURVE_RECALLS, dict(_COCO_SIZES), plus_one=False, is_coco=True),
+    "voc07": Protocol("11-point", _ELEVEN_RECALLS, _ANY_SIZE, plus_one=True, is_coco=False),
+    "voc12": Protocol("area", None, _ANY_SIZE, plus_one=True, is_coco=False),
+    "coco": Protocol("101-point", CURVE_RECALLS, _COCO_SIZES, plus_one=False, is_coco=True),
 }
 DEFAULT_PROTOCOLS = {"voc": "voc07", "coco": "coco"}
+
+
+def describe_protocol(protocol: str, overlap: str, plus_one: bool) -> str:
+    details = f"{PROTOCOLS[protocol].integration}, {'' if plus_one else 'no '}+1 pixel"
+    return f"protocol {protocol} ({details}), overlap {OVERLAPS[overlap]}"

@@ -1,0 +1,97 @@
+"""``mmdet-diou inspect``"""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mmdet_diou.errors import UserError
+
+_DEFAULT_OUT = Path("work_dirs", "inspect")
+_PROBLEMS_SHOWN = 50
+
+
+def inspect(
+    data: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A VOC folder, a COCO folder or a COCO JSON.")
+    ],
+    draw: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Save N images with their boxes.")
+    ] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help=f"For those. Default: {_DEFAULT_OUT}.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+) -> None:
+    """Show what a data set holds, and what is wrong with it."""
+    from mmdet_diou.annotations import open_dataset
+    from mmdet_diou.annotations.survey import survey
+
+    dataset = open_dataset(data)
+    folder = _picture_folder(out, dataset.path) if draw else None
+    found = survey(dataset)
+    summary = found.to_json()
+    if folder is not None:
+        from mmdet_diou.report.samples import draw_samples
+
+        summary["pictures"] = [str(path) for path in draw_samples(found, draw, folder)]
+        summary["notes"].append(f"Pictures saved in {folder}: {len(summary['pictures'])}.")
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        _print_summary(summary)
+
+
+def _picture_folder(out: Path | None, data: Path) -> Path:
+    """Never inside the data, where pictures with boxes on them could be taken for images."""
+    folder = out or _DEFAULT_OUT
+    if not folder.resolve().is_relative_to(data.resolve()):
+        return folder
+    if out is not None:
+        raise UserError(f"--out {out} is inside the data folder. Name a folder outside it.")
+    return Path(tempfile.mkdtemp(prefix="mmdet-diou-inspect-"))
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    from rich.console import Console
+
+    from mmdet_diou.cli.score_table import figure_table, plain, print_notes
+
+    console = Console(highlight=False)
+    heading = f"Format: {summary['format'].upper()}. Classes: {len(summary['classes'])}."
+    for use, key in (("Trains on", "train_split"), ("Reports", "report_split")):
+        heading += f" {use} {summary[key]}." if summary[key] else ""
+    console.print(plain(heading), soft_wrap=True)
+
+    splits = summary["splits"]
+    ignored = "difficult" if summary["format"] == "voc" else "crowd"
+    keys = ("images", "images_without_boxes", "boxes", "ignored")
+    counts = figure_table(
+        "split", ("images", "empty", "boxes", ignored, "small", "medium", "large")
+    )
+    sides = figure_table("box sides, pixels", ("min", "5%", "median", "95%", "max"))
+    for name, split in splits.items():
+        sizes = split["box_sizes"]
+        figures = [*(split[key] for key in keys), sizes["small"], sizes["medium"], sizes["large"]]
+        counts.add_row(plain(name), *(f"{figure:,}" for figure in figures))
+        for side in ("width", "height") if split["boxes"] else ():
+            sides.add_row(plain(f"{name} {side}"), *(f"{v:,.0f}" for v in sizes[side].values()))
+    # More columns than these would not fit a terminal; the JSON has them all.
+    shown = [name for name, split in splits.items() if split["boxes"]][:5]
+    classes = figure_table("class", shown)
+    for name in summary["classes"]:
+        classes.add_row(plain(name), *(f"{splits[split]['per_class'][name]:,}" for split in shown))
+    for table in (counts, classes, sides):
+        console.print("", table)
+
+    problems = summary["problems"]
+    fatal = sum(problem["fatal"] for problem in problems)
+    console.print(f"\nErrors, which stop training: {fatal}. Warnings: {len(problems) - fatal}.")
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        level = "error" if problem["fatal"] else "warning"
+        console.print(plain(f"{level}: {problem['file']}: {problem['message']}"), soft_wrap=True)
+    if len(problems) > _PROBLEMS_SHOWN:
+        console.print(f"… and {len(problems) - _PROBLEMS_SHOWN} more; --json lists them all.")
+    print_notes(console, summary["notes"])
