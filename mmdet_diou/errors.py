@@ -16,3 +16,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     names = list(by_folded.values())
     return f"Known: {', '.join(names[:20]) or 'none'}{', …' if len(names) > 20 else ''}."
+
+
+class Diverged(RuntimeError):
+    """Training met a value that is not finite, and stopped before it could be saved."""
+
+    def __str__(self) -> str:
+        what, step, work_dir = self.args
+        return (
+            f"Training diverged at step {step + 1}: {what}. The checkpoints in {work_dir} are from "
+            "before that. Lower the learning rate or loss_weight, or clip the gradient."
+        )

@@ -5,11 +5,23 @@ function, so that ``--help`` is instant.
 """
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
+from mmdet_diou.cli.ablate import ablate
+from mmdet_diou.cli.config import config
+from mmdet_diou.cli.demo import demo
+from mmdet_diou.cli.evaluate import evaluate
+from mmdet_diou.cli.inspect import inspect
+from mmdet_diou.cli.options import spread_cfg_options
+from mmdet_diou.cli.predict import predict
+from mmdet_diou.cli.report import report
 from mmdet_diou.cli.simulate import simulate
-from mmdet_diou.errors import UserError
+from mmdet_diou.cli.test import test
+from mmdet_diou.cli.train import train
+from mmdet_diou.errors import Diverged, UserError
 
 app = typer.Typer(
     help="IoU-family box losses and DIoU-NMS for MMDetection: train, score and compare.",
@@ -25,12 +37,21 @@ def _commands() -> None:
     pass
 
 
-app.command()(simulate)
+for command in (demo, config, inspect, train, test, predict, ablate, report, simulate):
+    app.command()(command)
+app.command("eval")(evaluate)
+
+
+@contextmanager
+def exit_statuses() -> Iterator[None]:
+    """One message and no traceback: status 2 for a mistake of the user's, 1 for a failed run."""
+    try:
+        yield
+    except (UserError, Diverged) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)
 
 
 def main() -> None:
-    try:
-        app()
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    with exit_statuses():
+        app(spread_cfg_options(sys.argv[1:]), prog_name="mmdet-diou")

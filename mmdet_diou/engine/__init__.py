@@ -1,0 +1,1 @@
+"""One run: a config in, checkpoints and scores out."""

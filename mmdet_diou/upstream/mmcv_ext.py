@@ -1,4 +1,4 @@
-"""Supply ``mmcv._ext`` where mmcv was not compiled, so that mmdet imports after a plain pip install.
+"""Supply ``mmcv._ext`` where mmcv was not compiled, so that mmdet imports after a pip install.
 
 NMS and RoIAlign come from torchvision. Every other op exists, because mmcv checks for all of them
 at import, and raises when it is called.
@@ -23,9 +23,8 @@ _AVERAGE_POOLING = 1
 
 def _refuse(op: str) -> NoReturn:
     raise UserError(
-        f"mmcv's op {op!r} needs compiled mmcv, and mmcv-lite is installed. Replace it: "
-        "pip uninstall mmcv-lite; pip install 'setuptools<80'; "
-        "pip install --no-build-isolation mmcv==2.1.0"
+        f"mmcv's op {op!r} needs compiled mmcv, and mmcv-lite is installed. Replace it with "
+        "mmcv 2.1.0, as docs/install.md describes."
     )
 
 

@@ -1,0 +1,4 @@
+_base_ = "./faster_rcnn_smoothl1_voc.py"
+model = dict(
+    roi_head=dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.CIoULoss", loss_weight=12.0)))
+)

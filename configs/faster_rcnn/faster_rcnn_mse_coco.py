@@ -1,0 +1,4 @@
+_base_ = "./faster_rcnn_smoothl1_coco.py"
+model = dict(
+    roi_head=dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.MSELoss", loss_weight=1.0)))
+)
