@@ -1,0 +1,206 @@
+"""A study's file and the user's options become a plan, and the config of each run."""
+
+import copy
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmdet_diou.annotations.forms import Annotations
+from mmdet_diou.engine import config
+from mmdet_diou.errors import UserError
+from mmdet_diou.study import choices
+from mmdet_diou.study.definition import Definition, read_definition
+from mmdet_diou.study.folder import StudyFolder
+from mmdet_diou.study.plan import PLAIN_NMS, Nms, Plan, Run, Setup
+from mmdet_diou.study.sweeps import with_best_weights
+
+# Around YOLOv3's and SSD's 0.45, these are the thresholds of the DIoU paper's Figure 9.
+NMS_SWEEP_OFFSETS = (-0.02, -0.01, 0.0, 0.01, 0.02, 0.03)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What ``mmdet-diou ablate`` was asked for. ``None`` leaves the choice to the study's file."""
+
+    study: str | Path
+    data: Path | None = None
+    work_dir: Path | None = None
+    losses: Sequence[str] | None = None
+    weights: Mapping[str, float] = field(default_factory=dict)
+    seeds: int | None = None
+    nms: Sequence[str] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    sweep_weights: Sequence[str] = ()
+    sweep_seeds: int = 1
+    sweep_only: bool = False
+    sweep_nms: bool = False
+    threads: int | None = None
+    processes: int = 1
+
+
+@dataclass(frozen=True)
+class Design:
+    request: Request
+    folder: StudyFolder
+    plan: Plan
+    truth: Annotations
+    cfg: Any
+    tuning_cfg: Any | None
+
+    def config_of(self, run: Run) -> Any:
+        return _config_with(self.tuning_cfg if run.tuning else self.cfg, run.loss.config, run.seed)
+
+    def listing(self) -> list[dict[str, Any]]:
+        """Each run, and whether it is done. A weight that a sweep has yet to choose is ``None``."""
+        folder, plan = self.folder, self.plan
+        sweeping = any(folder.missing(run, plan.variants(run)) for run in plan.weight_sweep)
+        if not sweeping:
+            plan = with_best_weights(folder, plan)
+        return [
+            {
+                "loss": run.loss.name,
+                "weight": run.loss.weight if (known := run.tuning or not sweeping) else None,
+                "seed": run.seed,
+                "tuning": run.tuning,
+                "nms": list(dict.fromkeys(nms.name for nms in plan.variants(run))),
+                "done": known and not folder.missing(run, plan.variants(run)),
+            }
+            for run in (*plan.weight_sweep, *([] if self.request.sweep_only else plan.runs()))
+        ]
+
+
+def design_study(request: Request) -> Design:
+    """Checks the request and the data, and writes nothing."""
+    path, definition = read_definition(request.study)
+    # Where a user's own modules are expected to lie.
+    sys.path += [str(where) for where in (path.parent, Path.cwd()) if str(where) not in sys.path]
+    definition.weights = {**definition.weights, **request.weights}
+    data = request.data.resolve() if request.data else None
+    name = path.stem
+    folder = StudyFolder(
+        request.work_dir or Path("work_dirs", f"{name}_{data.name}" if data else name)
+    )
+    earlier = folder.read_plan() if folder.exists() else None
+    threads = request.threads or (earlier.threads if earlier else 1)
+
+    options = _options(definition, request)
+    cfg = _resolve(definition, data, options, threads, tuning=False)
+    losses = choices.choose_losses(
+        definition.losses if request.losses is None else request.losses, definition, cfg
+    )
+    tuning_cfg = None
+    if request.sweep_weights:
+        tuning_cfg = _resolve(definition, data, options, threads, tuning=True)
+    elif request.sweep_only:
+        raise UserError("--sweep-only needs weights to try, such as `--sweep-weights x0.3,x1,x3`.")
+
+    names = [loss.name for loss in losses]
+    for typed in request.weights:
+        if choices.loss_name(typed, definition) not in names:
+            raise UserError(f"--weights names {typed!r}, which is not among the study's losses.")
+    wanted = {choices.loss_name(name, definition) for name in definition.nms_losses}
+    nms_names = definition.nms if request.nms is None else request.nms
+    plain, *variants = choices.choose_nms(
+        [PLAIN_NMS, *(name for name in nms_names if name != PLAIN_NMS)], definition, cfg
+    )
+    truth = config.reported_truth(cfg)
+    is_as_shipped = not (request.options or request.weights or request.sweep_weights)
+    plan = Plan(
+        name=name,
+        base=definition.base,
+        data=str(data) if data else None,
+        data_notes=list(cfg.data_notes),
+        setup=_setup(cfg, data),
+        tuning_setup=_setup(tuning_cfg, data) if tuning_cfg else None,
+        threads=threads,
+        processes=request.processes,
+        losses=losses,
+        seeds=list(range(request.seeds or definition.seeds)),
+        plain_nms=plain,
+        nms=variants,
+        # Variants that were asked for by name get their rows even when CIoU is not run.
+        nms_losses=[name for name in names if name in wanted] or names[-1:] * bool(request.nms),
+        nms_sweep=_nms_sweep(definition, cfg) if request.sweep_nms else [],
+        weight_sweep=[
+            Run(loss.weighted(weight), seed, tuning=True)
+            for seed in range(request.sweep_seeds)
+            for loss in losses
+            for weight in choices.swept_weights(loss, request.sweep_weights)
+        ],
+        metrics=list(dict.fromkeys(definition.metrics or ["iou"])),
+        published=[
+            table
+            for table in definition.published
+            if is_as_shipped and table.reported_images == len(truth.image_ids)
+        ],
+    )
+    folder.check_same_setup(plan)
+    return Design(request, folder, plan, truth, cfg, tuning_cfg)
+
+
+def _options(definition: Definition, request: Request) -> dict[str, Any]:
+    scoring = {
+        f"{evaluator}.{key}": value
+        for evaluator in ("val_evaluator", "test_evaluator")
+        for key, value in (("protocol", definition.protocol), ("plus_one", definition.plus_one))
+        if value is not None
+    }
+    options = {**scoring, **_test_size_options(definition), **definition.options, **request.options}
+    for key in options:
+        # The study would overwrite these without a word.
+        if "bbox_head.loss_bbox" in key:
+            raise UserError(f"A study sets {key} itself. Use --losses and --weights.")
+        if key in ("randomness.seed", "threads"):
+            cure = "--threads" if key == "threads" else "--seeds"
+            raise UserError(f"A study sets {key} itself. Use {cure}.")
+    return options
+
+
+def _test_size_options(definition: Definition) -> dict[str, Any]:
+    if definition.test_size is None:
+        return {}
+    cfg = config.load_config(definition.base)
+    options = {
+        f"{loader}.dataset.pipeline.{index}.scale": definition.test_size
+        for loader in ("val_dataloader", "test_dataloader")
+        for index, step in enumerate(cfg[loader].dataset.get("pipeline", []))
+        if step["type"] == "Resize"
+    }
+    if not options:
+        raise UserError(f"test_size needs a Resize step in the test pipeline of {definition.base}.")
+    return options
+
+
+def _resolve(
+    definition: Definition, data: Path | None, options: dict[str, Any], threads: int, tuning: bool
+) -> Any:
+    cfg = config.resolve(definition.base, data, options, tuning=tuning)
+    cfg.threads = threads
+    return cfg
+
+
+def _config_with(cfg: Any, loss: Mapping[str, Any], seed: int) -> Any:
+    cfg = copy.deepcopy(cfg)
+    config.box_loss(cfg).clear()
+    config.box_loss(cfg).update(loss)
+    cfg.randomness.seed = seed
+    return cfg
+
+
+def _setup(cfg: Any, data: Path | None) -> Setup:
+    shared = _config_with(cfg, {}, 0)
+    shared.pop("data_notes")
+    # The fingerprint says what the data is, so its folder may move.
+    text = shared.pretty_text.replace(repr(str(data)), "'DIR'") if data else shared.pretty_text
+    return Setup(text, config.data_fingerprint(cfg))
+
+
+def _nms_sweep(definition: Definition, cfg: Any) -> list[Nms]:
+    return [
+        Nms(nms.name, {**nms.config, "iou_threshold": threshold})
+        for nms in choices.choose_nms([PLAIN_NMS, "diou"], definition, cfg)
+        for offset in NMS_SWEEP_OFFSETS
+        if 0 < (threshold := round(nms.config["iou_threshold"] + offset, 6)) < 1
+    ]

@@ -1,0 +1,170 @@
+"""Runs as a Slurm job array, each resuming from its checkpoint when it is requeued.
+
+The jobs write into the study's folder by themselves, so they outlive the command. Run again, it
+waits for the jobs that are still queued instead of submitting them twice.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from mmdet_diou.errors import UserError
+from mmdet_diou.study.job import Failure, Job, Observer, execute, failure_of, train
+from mmdet_diou.study.local import thread_environment
+
+_DEFAULT_MINUTES = 12 * 60
+_MAX_TIMEOUTS = 50
+_POLL_SECONDS = 5.0
+# A controller may be silent while it restarts.
+_MAX_SILENT_POLLS = 120
+
+
+class SlurmLauncher:
+    """``parameters`` are sbatch's, as submitit names them. Any other goes to sbatch as it is."""
+
+    def __init__(self, gpus_per_run: int, parameters: Mapping[str, Any], jobs_at_once: int | None):
+        self._parameters: dict[str, Any] = {
+            "time": _DEFAULT_MINUTES,
+            "ntasks_per_node": max(1, gpus_per_run),
+            **({"gpus_per_node": gpus_per_run} if gpus_per_run else {}),
+            **({"array_parallelism": jobs_at_once} if jobs_at_once else {}),
+            **{key.replace("-", "_"): value for key, value in parameters.items()},
+        }
+        for key in ("time", "ntasks_per_node", "nodes"):
+            value = self._parameters.get(key, 1)
+            if not isinstance(value, int) or value < 1:
+                unit = " of minutes" if key == "time" else ""
+                raise UserError(f"--slurm {key} is a whole number{unit}, not {value!r}.")
+        if "job_name" in self._parameters:
+            raise UserError("A study finds its jobs again by name, so leave out --slurm job_name.")
+
+    @property
+    def processes(self) -> int:
+        return self._parameters["ntasks_per_node"] * self._parameters.get("nodes", 1)
+
+    def __call__(self, jobs: list[Job], observer: Observer) -> None:
+        if not (shutil.which("sbatch") and shutil.which("srun")):
+            raise UserError("There is no sbatch here. Run this on the cluster's login node.")
+        folder = jobs[0].folder
+        name = f"mmdet-diou-{hashlib.sha256(bytes(folder.path)).hexdigest()[:8]}"
+        queued = _queued(name)
+        fresh = [job for job in jobs if folder.read_cluster_job(job.run) not in queued]
+        if fresh:
+            self._submit(fresh, name)
+        _wait(jobs, name, observer)
+
+    def _submit(self, jobs: list[Job], name: str) -> None:
+        folder, cfg = jobs[0].folder, jobs[0].cfg
+        executor = submitit.SlurmExecutor(folder.logs, max_num_timeout=_MAX_TIMEOUTS)
+        known = executor._valid_parameters()
+        parameters = dict(self._parameters)
+        setup = parameters.pop("setup", [])
+        exports = [
+            f"export {key}={value}" for key, value in thread_environment(cfg.threads).items()
+        ]
+        executor.update_parameters(
+            **{
+                "job_name": name,
+                "cpus_per_task": cfg.threads + cfg.train_dataloader.get("num_workers", 0),
+                "stderr_to_stdout": True,
+                # Or else the other ranks would wait for a dead one until they time out.
+                "srun_args": ["--kill-on-bad-exit"],
+                "setup": [*([setup] if isinstance(setup, str) else setup), *exports],
+                "additional_parameters": {
+                    "requeue": True,
+                    **{key: value for key, value in parameters.items() if key not in known},
+                },
+                **{key: value for key, value in parameters.items() if key in known},
+            }
+        )
+        for job in jobs:
+            folder.clear_failure(job.run)
+        try:
+            submitted = executor.map_array(_Task(), jobs)
+        except FailedJobError as error:
+            raise UserError(
+                f"Slurm refused the jobs: {str(error).strip()}\nSet what it needs with --slurm "
+                "KEY=VALUE. On a cluster with no GPU, add `--gpus-per-run 0`."
+            ) from None
+        for job, cluster_job in zip(jobs, submitted, strict=True):
+            folder.write_cluster_job(job.run, cluster_job.job_id)
+
+
+class _Task(submitit.helpers.Checkpointable):
+    """One process of a run. Being ``Checkpointable`` has it requeued at its time limit too."""
+
+    def __call__(self, job: Job) -> None:
+        where = submitit.JobEnvironment()
+        if where.num_tasks > 1:
+            submitit.helpers.TorchDistributedEnvironment().export(
+                set_cuda_visible_devices=False, overwrite=True
+            )
+        failure = execute(job) if where.global_rank == 0 else _assist(job)
+        if failure:
+            # The first rank to fail has the cause; the others only see it vanish.
+            if not job.folder.read_failure(job.run):
+                job.folder.write_failure(job.run, failure.cause, failure.details)
+            raise SystemExit(failure.details)
+
+
+def _assist(job: Job) -> Failure | None:
+    try:
+        if job.folder.missing(job.run, job.variants):
+            train(job)
+    except Exception as error:
+        return failure_of(error)
+    return None
+
+
+def _queued(name: str) -> set[str]:
+    """The ids of the study's jobs that wait or run. Unlike sacct, squeue needs no database."""
+    command = ["squeue", "--noheader", "--array", "--format=%i", f"--name={name}"]
+    # SQUEUE_* variables would filter the list, and a hidden job would count as ended.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
+    answer = subprocess.run([*command, "--all"], capture_output=True, text=True, env=environment)
+    if answer.returncode:
+        raise UserError(f"squeue failed: {answer.stderr.strip()}")
+    return set(answer.stdout.split())
+
+
+def _wait(jobs: list[Job], name: str, observer: Observer) -> None:
+    folder = jobs[0].folder
+    waiting = {folder.read_cluster_job(job.run): job for job in jobs}
+    gone: set[str | None] = set()
+    silent_polls = 0
+    while waiting:
+        time.sleep(_POLL_SECONDS)
+        try:
+            queued, silent_polls = _queued(name), 0
+        except UserError:
+            silent_polls += 1
+            if silent_polls > _MAX_SILENT_POLLS:
+                raise
+            continue
+        for job_id, job in list(waiting.items()):
+            if job_id in queued:
+                if epochs := len(folder.read_history(job.run)):
+                    observer.progressed(job.run, epochs, job.cfg.train_cfg.get("max_epochs", 0))
+            elif (missing := folder.missing(job.run, job.variants)) and job_id not in gone:
+                # A network file system may show the last files late, so look once more.
+                gone.add(job_id)
+            else:
+                del waiting[job_id]
+                folder.clear_cluster_job(job.run)
+                log = folder.logs / f"{job_id}_0_log.out"
+                observer.ended(job.run, _failure(job, log) if missing else None)
+
+
+def _failure(job: Job, log: Path) -> Failure:
+    cause = job.folder.read_failure(job.run) or (
+        f"Its Slurm job ended with no result (cancelled, or out of memory?). See {log}."
+    )
+    return Failure(cause, f"See {log}.")
