@@ -1,12 +1,16 @@
 """From one image's scored boxes to its detections: the steps that the dense heads share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mmcv.ops
 import torch
+from mmdet.models.task_modules import BaseBBoxCoder
+from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
+
+_STOPS_EARLY = ("mmdet_diou.NMS", "mmdet_diou.DIoUNMS")
 
 
 def cap(cfg: Mapping[str, Any], key: str) -> int | None:
@@ -31,6 +35,17 @@ def best_first(scores: Tensor, limit: int | None, groups: Tensor | None = None) 
     return order[ranks < limit]
 
 
+def decode_batch(
+    coder: BaseBBoxCoder, priors: Tensor, deltas: Tensor, counts: list[int], metas: Sequence[dict]
+) -> list[Tensor]:
+    """Each image's boxes, clipped to it, from rows that come image by image."""
+    shapes = [tuple(meta["img_shape"][:2]) for meta in metas]
+    if len(set(shapes)) == 1:
+        return list(get_box_tensor(coder.decode(priors, deltas, shapes[0])).split(counts))
+    per_image = zip(priors.split(counts), deltas.split(counts), shapes, strict=True)
+    return [get_box_tensor(coder.decode(*arguments)) for arguments in per_image]
+
+
 def finish_image(
     boxes: Tensor,
     scores: Tensor,
@@ -50,9 +65,11 @@ def finish_image(
             kept = large_enough.all(1).nonzero()[:, 0]
             boxes, scores, labels = boxes[kept], scores[kept], labels[kept]
     if with_nms and len(boxes):
+        nms, limit = cfg["nms"], cap(cfg, "max_per_img")
+        if limit and nms and nms.get("type") in _STOPS_EARLY:
+            nms = {"max_num": limit, **nms}
         # Looked up at each call, because this package replaces it with one that knows DIoU-NMS.
-        survivors, kept = mmcv.ops.batched_nms(boxes, scores, labels, cfg["nms"])
-        limit = cap(cfg, "max_per_img")
+        survivors, kept = mmcv.ops.batched_nms(boxes, scores, labels, nms)
         # Some kinds of NMS move boxes or lower scores, so both come from its result.
         boxes, scores, labels = survivors[:limit, :4], survivors[:limit, 4], labels[kept[:limit]]
     return InstanceData(bboxes=boxes, scores=scores, labels=labels)

@@ -53,21 +53,24 @@ def _prior_grid(
 
 
 class Slots(NamedTuple):
-    """Distinct (image, prior) pairs, ordered by prior and so by level."""
+    """Distinct (image, prior) pairs, and where they lie in the output maps."""
 
     images: Tensor
     priors: Tensor
     by_level: list[tuple[Tensor, Tensor, Tensor]]  # each level's images, anchors and cells
+    places: Tensor | None = None  # of each pair among those of `by_level`, if in another order
 
 
 def select_slots(
-    grid: PriorGrid, num_images: int, images: Tensor, priors: Tensor, wanted: Tensor
+    grid: PriorGrid, num_images: int, images: Tensor, priors: Tensor, wanted: Tensor | None
 ) -> tuple[Slots, Tensor]:
-    """The ``wanted`` pairs as slots, and each one's flat index among the pairs given.
+    """The ``wanted`` pairs as slots, ordered by prior, and each one's flat index among those given.
 
     This costs one host synchronisation.
     """
-    keys = torch.where(wanted, priors * num_images + images, len(grid) * num_images)
+    keys = priors * num_images + images
+    if wanted is not None:
+        keys = torch.where(wanted, keys, len(grid) * num_images)
     keys, order = keys.flatten().sort(stable=True)
     bounds = torch.searchsorted(keys, grid.level_starts * num_images).tolist()
     keys = keys[: bounds[-1]]
@@ -75,6 +78,17 @@ def select_slots(
     counts = [stop - start for start, stop in pairwise(bounds)]
     indices = (index.split(counts) for index in (images, grid.anchors[priors], grid.cells[priors]))
     return Slots(images, priors, list(zip(*indices, strict=True))), order[: bounds[-1]]
+
+
+def slots_by_image(grid: PriorGrid, wanted: Tensor) -> tuple[Slots, list[int]]:
+    """Where a (B, N) mask is true, image by image, and how many slots each image has."""
+    images, priors = wanted.nonzero().unbind(1)
+    by_prior, order = select_slots(grid, len(wanted), images, priors, None)
+    places = torch.empty_like(order).scatter_(
+        0, order, torch.arange(len(order), device=order.device)
+    )
+    counts = images.bincount(minlength=len(wanted)).tolist()
+    return Slots(images, priors, by_prior.by_level, places), counts
 
 
 def by_anchor(level_map: Tensor, width: int) -> Tensor:
@@ -101,14 +115,15 @@ def read_channel(maps: Sequence[Tensor], width: int, channel: int) -> Tensor:
 
 def read_slots(maps: Sequence[Tensor], width: int, slots: Slots) -> Tensor:
     """All ``width`` outputs of each slot, as (slots, width)."""
-    return _Read.apply(slots, width, None, *maps)[0]
+    return read_slots_and_channel(maps, width, slots, None)[0]
 
 
 def read_slots_and_channel(
-    maps: Sequence[Tensor], width: int, slots: Slots, channel: int
+    maps: Sequence[Tensor], width: int, slots: Slots, channel: int | None
 ) -> tuple[Tensor, Tensor]:
     """:func:`read_slots` and :func:`read_channel`, with one gradient for each map, not a sum."""
-    return _Read.apply(slots, width, channel, *maps)
+    rows, dense = _Read.apply(slots, width, channel, *maps)
+    return rows if slots.places is None else rows.index_select(0, slots.places), dense
 
 
 class _Read(torch.autograd.Function):
@@ -149,5 +164,9 @@ class _Read(torch.autograd.Function):
         return None, None, None, *grads
 
 
+def is_channels_last(level_map: Tensor) -> bool:
+    return level_map.stride(1) == 1
+
+
 def _memory_format(level_map: Tensor) -> torch.memory_format:
-    return torch.channels_last if level_map.stride(1) == 1 else torch.contiguous_format
+    return torch.channels_last if is_channels_last(level_map) else torch.contiguous_format

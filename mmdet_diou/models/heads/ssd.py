@@ -14,7 +14,8 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_diou.models.heads.detections import best_first, cap, finish_image
+from mmdet_diou.models.heads.background import background_losses, may_score_above
+from mmdet_diou.models.heads.detections import best_first, cap, decode_batch, finish_image
 from mmdet_diou.models.heads.loss_inputs import summed_loss, takes_boxes
 from mmdet_diou.models.heads.max_iou_assignment import (
     BACKGROUND,
@@ -25,12 +26,10 @@ from mmdet_diou.models.heads.max_iou_assignment import (
 from mmdet_diou.models.heads.objects import Objects
 from mmdet_diou.models.heads.priors import (
     PriorGrid,
-    at_least_float32,
-    by_anchor,
-    in_prior_order,
     prior_grid,
     read_slots,
     select_slots,
+    slots_by_image,
 )
 from mmdet_diou.models.losses import SmoothL1Loss
 from mmdet_diou.registry import MODELS
@@ -88,7 +87,7 @@ class SSDHead(stock.SSDHead):
             divisor = sum(max(count, 1) for count in positive_counts)
 
         # One ranking puts each image's positives first and its hardest negatives next.
-        hardness = self._background_losses(cls_scores)
+        hardness = background_losses(cls_scores, self.cls_out_channels)
         hardness.masked_fill_(is_positive, torch.inf).masked_fill_(matched == IGNORED, -torch.inf)
         ranked = hardness.topk(max(taught_counts), dim=1).indices
         wanted = torch.arange(ranked.shape[1], device=device) < taught[:, None]
@@ -147,15 +146,6 @@ class SSDHead(stock.SSDHead):
         return matched, divisor
 
     @torch.no_grad()
-    def _background_losses(self, cls_scores: Sequence[Tensor]) -> Tensor:
-        """(B, N): the cross-entropy of each prior, were it background."""
-        levels = []
-        for level in cls_scores:
-            logits = by_anchor(at_least_float32(level), self.cls_out_channels)
-            levels.append(logits.log_softmax(2)[:, :, -1])
-        return in_prior_order(levels).neg_()
-
-    @torch.no_grad()
     def predict_by_feat(
         self,
         cls_scores: Sequence[Tensor],
@@ -168,29 +158,36 @@ class SSDHead(stock.SSDHead):
     ) -> list[InstanceData]:
         """Each image's detections."""
         cfg = self.test_cfg if cfg is None else cfg
+        threshold = cfg.get("score_thr", 0)
+        per_class, per_level = cap(cfg, "nms_pre_per_class"), cap(cfg, "nms_pre")
         grid = prior_grid(self.prior_generator, cls_scores)
+
+        likely = may_score_above(cls_scores, self.cls_out_channels, threshold)
+        slots, counts = slots_by_image(grid, likely)
+        all_scores = read_slots(cls_scores, self.cls_out_channels, slots).softmax(1)[:, :-1]
+        deltas = read_slots(bbox_preds, self.bbox_coder.encode_size, slots)
+        all_boxes = decode_batch(
+            self.bbox_coder, grid.boxes[slots.priors], deltas, counts, batch_img_metas
+        )
+
         detections = []
-        for image, img_meta in enumerate(batch_img_metas):
-            logits = _image_rows(cls_scores, image, self.cls_out_channels)
-            all_scores = logits.softmax(1)[:, :-1]
-            priors, labels = (all_scores > cfg.get("score_thr", 0)).nonzero().unbind(1)
-            scores = all_scores[priors, labels]
-            if (limit := cap(cfg, "nms_pre_per_class")) is not None:
-                best = best_first(scores, limit, labels)
-                priors, labels, scores = priors[best], labels[best], scores[best]
-            if (limit := cap(cfg, "nms_pre")) is not None or not with_nms:
-                best = best_first(scores, limit, grid.levels[priors])
-                priors, labels, scores = priors[best], labels[best], scores[best]
-            deltas = _image_rows(bbox_preds, image, self.bbox_coder.encode_size)[priors]
-            boxes = self.bbox_coder.decode(grid.boxes[priors], deltas, img_meta["img_shape"])
-            candidates = get_box_tensor(boxes), scores, labels
+        for img_meta, boxes, scores, priors in zip(
+            batch_img_metas,
+            all_boxes,
+            all_scores.split(counts),
+            slots.priors.split(counts),
+            strict=True,
+        ):
+            rows, labels = (scores > threshold).nonzero().unbind(1)
+            if per_class is not None and len(rows) > per_class:
+                best = best_first(scores[rows, labels], per_class, labels)
+                rows, labels = rows[best], labels[best]
+            if not with_nms or (per_level is not None and len(rows) > per_level):
+                best = best_first(scores[rows, labels], per_level, grid.levels[priors[rows]])
+                rows, labels = rows[best], labels[best]
+            candidates = boxes.index_select(0, rows), scores[rows, labels], labels
             detections.append(finish_image(*candidates, img_meta, cfg, rescale, with_nms))
         return detections
-
-
-def _image_rows(maps: Sequence[Tensor], image: int, width: int) -> Tensor:
-    rows = [level[image].permute(1, 2, 0).reshape(-1, width) for level in maps]
-    return at_least_float32(torch.cat(rows))
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,6 @@ from mmengine.logging import print_log
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_diou.models.heads import kernels
 from mmdet_diou.models.heads.darknet_assignment import (
     assign_by_shape,
     overlaps_an_object,
@@ -27,7 +26,7 @@ from mmdet_diou.models.heads.priors import (
     read_channel,
     read_slots,
     read_slots_and_channel,
-    select_slots,
+    slots_by_image,
 )
 from mmdet_diou.ops import inputs
 from mmdet_diou.registry import MODELS
@@ -169,12 +168,11 @@ class YOLOV3Head(stock.YOLOV3Head):
         # Objectness bounds the final score, so it rules out most priors before anything is read.
         objectness = read_channel(pred_maps, self.num_attrib, _OBJECTNESS).sigmoid()
         likely = objectness >= max(cfg.get("conf_thr", 0), final_threshold or 0)
-        images, priors = likely.nonzero().unbind(1)
-        slots, places = select_slots(grid, len(likely), images, priors, likely[images, priors])
-        outputs = read_slots(pred_maps, self.num_attrib, slots)[places.argsort()]
+        slots, counts = slots_by_image(grid, likely)
+        images, priors = slots.images, slots.priors
+        outputs = read_slots(pred_maps, self.num_attrib, slots)
         boxes = self._decode(grid.boxes[priors], outputs[:, :4], self._strides(grid)[priors])
 
-        counts = likely.sum(1).tolist()
         per_image = (each.split(counts) for each in (boxes, objectness[images, priors], outputs))
         detections = []
         for img_meta, image_boxes, confidence, image_outputs in zip(

@@ -14,7 +14,7 @@ def seeded_in_mmdets_scope():
 
 
 @pytest.fixture(params=["compiled", "tensors"])
-def assignment_path(request, monkeypatch):
+def path(request, monkeypatch):
     """The CPU's loops; then the path of other devices, on a few objects at a time."""
     if request.param == "tensors":
         monkeypatch.setattr(inputs, "runs_compiled", lambda tensor: False)

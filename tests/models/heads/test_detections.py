@@ -50,7 +50,7 @@ def assert_same_detections(found, expected):
     ],
 )
 def test_a_stock_test_cfg_gives_the_stock_detections(
-    make_head, make_outputs, changes, options, num_classes, channels_last
+    path, make_head, make_outputs, changes, options, num_classes, channels_last
 ):
     cfg = dict(nms_pre=1000, min_bbox_size=0, score_thr=0.05, conf_thr=0.005, max_per_img=100)
     cfg |= dict(nms=PLAIN_NMS) | changes

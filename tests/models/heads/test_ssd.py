@@ -30,7 +30,7 @@ def random_batch():
         ssd_train_cfg(dict(match_low_quality=False, neg_iou_thr=(0.1, 0.4))),
     ],
 )
-def test_smooth_l1_equals_the_stock_head(assignment_path, train_cfg):
+def test_smooth_l1_equals_the_stock_head(path, train_cfg):
     ours, stock = (scenes.ssd_head(scope, train_cfg=train_cfg) for scope in ("mmdet_diou", "mmdet"))
     for channels_last in (False, True):
         outputs = scenes.ssd_outputs(ours, 4, SIZE, channels_last=channels_last)

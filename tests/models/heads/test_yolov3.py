@@ -76,7 +76,7 @@ def reference_losses(maps, truth, size, on_boxes, ignored=None, threshold=0.5, s
     ],
 )
 def test_losses_equal_a_loop_over_objects(
-    assignment_path, loss, size, num_classes, threshold, smoothing, channels_last
+    path, loss, size, num_classes, threshold, smoothing, channels_last
 ):
     head = scenes.yolo_head(
         num_classes=num_classes,
@@ -104,7 +104,7 @@ def test_losses_equal_a_loop_over_objects(
         pytest.param([[10, 10, 30, 46], [11, 10, 31, 47], [10, 11, 30, 45]], id="the last wins"),
     ],
 )
-def test_awkward_objects_get_darknets_slot(assignment_path, boxes):
+def test_awkward_objects_get_darknets_slot(path, boxes):
     head, size = scenes.yolo_head(loss_bbox=MSE), (64, 96)
     truth = [instances(boxes, range(len(boxes)))]
     outputs = scenes.yolo_outputs(head, 1, size)
