@@ -4,6 +4,7 @@ Each command is a function in a file of its own, which imports what is slow to l
 function, so that ``--help`` is instant.
 """
 
+import errno
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,12 @@ def exit_statuses() -> Iterator[None]:
     except (UserError, Diverged) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except OSError as error:
+        disk_is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (error.filename or disk_is_full):
+            raise
+        print(f"error: {error.filename or 'Cannot write'}: {error.strerror}.", file=sys.stderr)
+        sys.exit(1 if disk_is_full else 2)
 
 
 def main() -> None:

@@ -38,7 +38,9 @@ class DetectionDataset(BaseDetDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         source = Source.from_config(self._keys)
         truth = source.load()
-        self._metainfo.update(classes=truth.classes, source=asdict(source))
+        self._metainfo.update(
+            classes=truth.classes, category_ids=truth.category_ids, source=asdict(source)
+        )
         images = image_files(truth)
         boxes, usable = trainable_boxes(truth, images)
         if self.test_mode:

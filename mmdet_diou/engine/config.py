@@ -114,7 +114,9 @@ def resolve(
     }
     if data is not None:
         binding.point_at(cfg, Path(data))
-        cfg.merge_from_dict({k: v for k, v in explicit.items() if "_dataloader." in k})
+        cfg.merge_from_dict(
+            {k: v for k, v in explicit.items() if "_dataloader." in k or "_evaluator." in k}
+        )
     cfg.data_notes = binding.bind(cfg, tuning, trained)
     cfg.merge_from_dict(
         {k: v for k, v in explicit.items() if k.startswith("model.") or "pipeline" in k}

@@ -106,11 +106,15 @@ def predict_variants(
         for name, nms in nms_variants.items():
             # Some stock heads decode in place.
             own_args, own_kwargs = apply_to((args, kwargs), torch.is_tensor, torch.clone)
-            with patch.dict(settings, nms=ConfigDict(nms)):
-                found[name] = decode(*own_args, **own_kwargs)
+            settings["nms"] = ConfigDict(nms)
+            found[name] = decode(*own_args, **own_kwargs)
         return found[name]
 
-    with patch.object(head, "predict_by_feat", decode_with_each):
-        samples = model.test_step(batch)
+    own_nms = settings["nms"]
+    try:
+        with patch.object(head, "predict_by_feat", decode_with_each):
+            samples = model.test_step(batch)
+    finally:
+        settings["nms"] = own_nms
     # With no proposal at all, the RoI head is not asked.
     return found or {name: [sample.pred_instances for sample in samples] for name in nms_variants}

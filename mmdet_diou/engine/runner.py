@@ -20,6 +20,7 @@ from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
 from torch import nn
 
+from mmdet_diou.engine.memory import keep_freed_memory
 from mmdet_diou.engine.typos import explained_build_errors
 from mmdet_diou.errors import UserError
 
@@ -118,6 +119,7 @@ def open_runner(cfg: Config) -> Iterator[Runner]:
     name = cfg.experiment_name = f"{cfg.get('experiment_name') or 'run'}_{uuid.uuid4().hex[:8]}"
     if cfg.get("visualizer"):
         cfg.visualizer = {**cfg.visualizer, "name": name}
+    keep_freed_memory()
     try:
         with using_threads(cfg), explained_build_errors():
             yield Runner.from_cfg(cfg)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine import hooks
 from mmengine.config import ConfigDict
@@ -16,12 +17,12 @@ from mmdet_diou.registry import HOOKS
 
 
 def _plain(value: Any) -> Any:
-    """``value`` without mmengine's ``ConfigDict``, which ``weights_only`` does not admit."""
+    """``value`` without the ``ConfigDict``s and NumPy scalars that ``weights_only`` refuses."""
     if isinstance(value, ConfigDict) or type(value) is dict:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 @HOOKS.register_module()
