@@ -31,26 +31,18 @@ def simulate(
 ) -> None:
     """Run the DIoU paper's simulation of box regression, and draw how the losses differ."""
     from rich.console import Console
-    from rich.progress import Progress
 
     from mmdet_diou import simulation
+    from mmdet_diou.cli.run_progress import progress_bar
     from mmdet_diou.report import simulation_report, tables
 
-    stderr = Console(stderr=True)
-    with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as progress:
-        bar = progress.add_task("Simulating", total=points)
+    with progress_bar("Simulating") as on_progress:
         outcome = simulation.simulate(
-            gradient,
-            radius=radius,
-            points=points,
-            steps=steps,
-            seed=seed,
-            on_progress=lambda done: progress.advance(bar, done),
+            gradient, radius=radius, points=points, steps=steps, seed=seed, on_progress=on_progress
         )
         out = out or Path("work_dirs", f"simulation_{gradient}")
         simulation_report.write_numbers(outcome, out)
         if pictures:
-            progress.update(bar, description="Drawing")
             simulation_report.write_pictures(outcome, out)
 
     if as_json:

@@ -28,6 +28,9 @@ INSIDE_BOXES = {
     "Centred": (3, 3, 7, 7),
 }
 
+NMS_THRESHOLD = 0.45
+_SHIFTS = np.linspace(0, 0.6, 601)
+
 _BOX_COLOUR = "#56B4E9"
 _RANDOM_PAIRS = 5000
 
@@ -62,6 +65,33 @@ def draw_giou_against_iou(path: Path, seed: int = 0) -> None:
         axes.set(xlabel="IoU", ylabel="GIoU", xlim=(-0.03, 1), ylim=(-1, 1))
         axes.set_title(f"{_RANDOM_PAIRS:,} pairs of random boxes in a square")
         axes.legend(loc="upper left")
+
+
+def draw_nms_beta(path: Path) -> None:
+    """How far apart two equal squares must be before each NMS keeps both."""
+    with png_figure(path, 5.6, 4) as figure:
+        axes = figure.subplots()
+        axes.axhline(NMS_THRESHOLD, color="black", linewidth=1)
+        axes.text(0.005, NMS_THRESHOLD + 0.01, f"threshold {NMS_THRESHOLD}")
+        for beta, dashes in ((None, "-"), (1, "-"), (0.6, "--")):
+            overlap, first_kept = shifted_square_overlap(beta)
+            name = "Plain NMS" if beta is None else f"DIoU-NMS, β = {beta}"
+            colour = LOSS_COLOURS["iou" if beta is None else "diou"]
+            label = f"{name}: both kept from {first_kept:.2f}"
+            axes.plot(_SHIFTS, overlap, dashes, color=colour, label=label)
+            axes.plot(first_kept, NMS_THRESHOLD, "o", color=colour)
+        axes.set(xlim=_SHIFTS[[0, -1]], ylim=(0, 1), ylabel="Overlap: IoU, or IoU − R^β")
+        axes.set(xlabel="Sideways shift, in widths", title="Two equal squares, drawn apart")
+        axes.legend(loc="lower left")
+
+
+def shifted_square_overlap(beta: float | None) -> tuple[np.ndarray, float]:
+    """What NMS sees at each shift, and the least at which it keeps both. None is plain NMS."""
+    square, shifted = (0, 0, 1, 1), (_SHIFTS, 0, _SHIFTS + 1, 1)
+    overlap = geometry.iou(np, square, shifted)
+    if beta is not None:
+        overlap = overlap - geometry.centre_distance(np, square, shifted) ** beta
+    return overlap, _SHIFTS[overlap <= NMS_THRESHOLD][0]
 
 
 def _draw_cases(

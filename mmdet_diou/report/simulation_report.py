@@ -59,4 +59,5 @@ def write_pictures(simulation: Simulation, folder: Path) -> None:
     trajectories.draw_animation(folder / "trajectories.gif")
     loss_pictures.draw_same_distance(folder / "same_distance.png")
     loss_pictures.draw_inside_target(folder / "inside_target.png")
+    loss_pictures.draw_nms_beta(folder / "nms_beta.png")
     loss_pictures.draw_giou_against_iou(folder / "giou_against_iou.png", simulation.settings.seed)

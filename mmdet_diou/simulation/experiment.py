@@ -60,7 +60,7 @@ def simulate(
     steps: int = Settings.steps,
     seed: int = Settings.seed,
     threads: int | None = None,
-    on_progress: Callable[[int], object] = lambda points: None,
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Simulation:
     """Run the experiment for IoU, GIoU, DIoU and CIoU. The defaults are the paper's sizes.
 
@@ -72,7 +72,7 @@ def simulate(
         steps: of gradient descent.
         seed: of the start points.
         threads: one for each core by default. The result does not depend on it.
-        on_progress: called with the number of start points that have just been finished.
+        on_progress: called with the number of start points done, and their total.
     """
     settings = Settings(gradient, radius, points, steps, seed)
     starts = start_points(settings)
@@ -88,7 +88,7 @@ def simulate(
         for sums, finals in pool.map(run, tasks):
             error += sums
             final_error.append(finals)
-            on_progress(finals.shape[1])
+            on_progress(min(len(final_error) * _POINTS_PER_TASK, points), points)
     return Simulation(
         settings,
         starts,

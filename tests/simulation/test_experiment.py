@@ -87,8 +87,8 @@ def test_a_trajectory_equals_torchvision_under_autograd(loss):
 def test_threads_change_nothing_and_progress_counts_every_point():
     done = []
     one = simulate(points=200, steps=5, threads=1)
-    three = simulate(points=200, steps=5, threads=3, on_progress=done.append)
-    assert sum(done) == 200
+    three = simulate(points=200, steps=5, threads=3, on_progress=lambda *n: done.append(n))
+    assert done[0] < done[-1] == (200, 200)
     for loss in LOSSES:
         assert np.array_equal(one.error[loss], three.error[loss])
         assert np.array_equal(one.final_error[loss], three.final_error[loss])

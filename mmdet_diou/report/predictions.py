@@ -1,0 +1,166 @@
+"""A run's boxes on the user's images: pictures, and COCO results with their image list."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from mmdet_diou.annotations import Annotations, Detections, write_coco_results
+from mmdet_diou.annotations.images import ImageFile
+from mmdet_diou.errors import UserError
+from mmdet_diou.files import atomic_writer
+from mmdet_diou.report import nms_comparison
+from mmdet_diou.report.drawing import class_colour, draw_boxes
+from mmdet_diou.report.prediction_folder import PredictionFolder
+
+if TYPE_CHECKING:
+    from mmdet_diou.engine.predictor import Prediction, Predictor
+
+PICTURES, COMPARISONS = "pictures", "nms_comparison"
+RESULTS = "detections.json"
+VARIANT_RESULTS = {"plain": "detections_plain_nms.json", "diou": "detections_diou_nms.json"}
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What :func:`predict` saved. Image indices refer to ``images`` and ``pictures``."""
+
+    images: list[Path]
+    pictures: list[str]  # each image's file name in the folders of pictures
+    classes: tuple[str, ...]
+    detections: Detections
+    comparison: nms_comparison.NMSComparison | None
+
+
+def predict(
+    run: str | Path,
+    images: Iterable[str | Path],
+    out: str | Path,
+    score_threshold: float = 0.3,
+    compare_nms: bool = False,
+    beta: float | None = None,
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Predictions:
+    """Detect objects in ``images``, which are files or folders, and save the outcome in ``out``.
+
+    Args:
+        score_threshold: the lowest score that is drawn. The results file holds every detection.
+        compare_nms: also draw plain NMS beside DIoU-NMS, and save the results of each.
+        beta: of DIoU-NMS in that comparison.
+    """
+    if not 0 <= score_threshold <= 1:
+        raise UserError(f"The score threshold must be from 0 to 1, not {score_threshold}.")
+    if beta is not None and not compare_nms:
+        raise UserError("--beta sets the DIoU-NMS of --compare-nms, so add that option.")
+    folder = PredictionFolder(Path(out))
+    named = folder.find_images(map(Path, images))
+    if not named:
+        raise UserError("Name at least one image, or a folder of them.")
+    with ThreadPoolExecutor() as pool:
+        files = list(pool.map(partial(ImageFile.open, decode=True), named))
+    pictures = list(named.values())
+
+    # Only now, so that a mistyped path is reported without the wait for torch.
+    from mmdet_diou.engine.predictor import Predictor
+
+    predictor = Predictor(run)
+    variants = predictor.plain_and_diou_nms(beta) if compare_nms else {}
+    subfolders = [PICTURES, COMPARISONS] if variants else [PICTURES]
+    outputs = [RESULTS, *(VARIANT_RESULTS[name] for name in variants)]
+    outputs += [f"{subfolder}/{name}" for subfolder in subfolders for name in pictures]
+    truth = _unlabelled(files, predictor)
+    folder.claim(outputs, _image_list(truth, pictures, {"run": str(run), "nms_compared": variants}))
+
+    parts: dict[str, list[Detections]] = defaultdict(list)
+    for one in predictor.predict(files, variants):
+        name = pictures[one.index]
+        picture = _draw(one, predictor.classes, score_threshold)
+        _save(picture, folder.path / PICTURES / name)
+        if variants:
+            titles = ("Plain NMS", f"DIoU-NMS, beta {variants['diou']['beta']:g}")
+            both = nms_comparison.compare_nms(**one.variants, score_threshold=score_threshold)
+            drawn = both.draw(one.rgb, one.index, predictor.classes, titles)
+            _save(Image.fromarray(drawn), folder.path / COMPARISONS / name)
+        for variant, found in {RESULTS: one.found, **one.variants}.items():
+            parts[variant].append(found)
+        on_progress(one.index + 1, len(files))
+
+    joined = {name: _joined(found) for name, found in parts.items()}
+    for name, found in joined.items():
+        write_coco_results(folder.path / VARIANT_RESULTS.get(name, name), found, truth)
+    own = joined.pop(RESULTS)
+    comparison = (
+        nms_comparison.compare_nms(**joined, score_threshold=score_threshold) if joined else None
+    )
+    return Predictions(list(named), pictures, predictor.classes, own, comparison)
+
+
+def _draw(one: "Prediction", classes: Sequence[str], score_threshold: float) -> Image.Image:
+    found = one.found
+    rows = np.flatnonzero(found.scores >= score_threshold)
+    rows = rows[np.argsort(found.scores[rows])]  # the best on top
+    return draw_boxes(
+        one.rgb,
+        found.boxes[rows],
+        [f"{classes[found.labels[row]]} {found.scores[row]:.2f}" for row in rows],
+        [class_colour(label) for label in found.labels[rows]],
+    )
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    with atomic_writer(path) as stream:
+        # Subsampling the colours would smear thin lines.
+        picture.save(stream, "JPEG", quality=90, subsampling=0)
+
+
+def _joined(parts: Sequence[Detections]) -> Detections:
+    columns = ("boxes", "scores", "image_indices", "labels")
+    return Detections(*(np.concatenate([getattr(p, name) for p in parts]) for name in columns))
+
+
+def _unlabelled(files: Sequence[ImageFile], predictor: "Predictor") -> Annotations:
+    none = np.zeros(0, np.int64)
+    return Annotations(
+        format="coco",
+        classes=predictor.classes,
+        category_ids=predictor.category_ids,
+        image_ids=tuple(range(1, len(files) + 1)),
+        image_paths=tuple(file.path.absolute() for file in files),
+        image_sizes=np.array([(file.width, file.height) for file in files]),
+        boxes=np.zeros((0, 4)),
+        image_indices=none,
+        labels=none,
+        ignored=np.zeros(0, np.bool_),
+        areas=np.zeros(0),
+    )
+
+
+def _image_list(truth: Annotations, pictures: Sequence[str], info: Any) -> dict[str, Any]:
+    """A COCO annotation file with no annotation, to which the results' ids refer."""
+    rows = zip(
+        truth.image_ids, truth.image_paths, truth.image_sizes.tolist(), pictures, strict=True
+    )
+    return {
+        "info": info,
+        "categories": [
+            {"id": id, "name": name}
+            for id, name in zip(truth.category_ids, truth.classes, strict=True)
+        ],
+        "images": [
+            {
+                "id": id,
+                "file_name": str(path),
+                "width": width,
+                "height": height,
+                "picture": f"{PICTURES}/{picture}",
+            }
+            for id, path, (width, height), picture in rows
+        ],
+        "annotations": [],
+    }
