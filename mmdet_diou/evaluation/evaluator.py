@@ -1,12 +1,18 @@
 """Average precision of detections against ground truth."""
 
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mmdet_diou.annotations.coco_json import id_order
 from mmdet_diou.annotations.forms import Annotations, Detections, box_areas
 from mmdet_diou.errors import UserError, suggest
-from mmdet_diou.evaluation.matching import match_class
+from mmdet_diou.evaluation.matching import interpolate, match_class
 from mmdet_diou.evaluation.protocols import (
     CURVE_RECALLS,
     DEFAULT_PROTOCOLS,
@@ -17,6 +23,8 @@ from mmdet_diou.evaluation.protocols import (
 from mmdet_diou.evaluation.scores import Scores
 
 _STANDARD_CAPS = (1, 10, 100)
+# With fewer, starting a thread and passing the interpreter's lock cost more than they save.
+_DETECTIONS_FOR_A_THREAD = 150_000
 
 
 def evaluate(
@@ -45,46 +53,52 @@ def evaluate(
     limits = np.array([min(cap, len(scores)) for cap in caps] if rules.is_coco else [len(scores)])
     size_ranges = np.array(list(rules.sizes.values()), np.float64)
     true_boxes = np.asarray(truth.boxes, np.float64)
-    counted = (
-        (truth.areas >= size_ranges[:, :1]) & (truth.areas <= size_ranges[:, 1:]) & ~truth.ignored
-    )
+    areas = truth.areas[:, None]
+    counted = (areas >= size_ranges[:, 0]) & (areas <= size_ranges[:, 1]) & ~truth.ignored[:, None]
 
-    class_count = len(truth.classes)
-    ap, recall = np.full((2, class_count, len(size_ranges), len(THRESHOLDS)), np.nan)
-    capped_recall = np.full((len(limits), class_count, len(THRESHOLDS)), np.nan)
-    precision = np.full((class_count, len(THRESHOLDS), len(CURVE_RECALLS)), np.nan)
-    per_image = np.zeros((len(truth.image_ids), 3), np.int64)
-    tie_order = _image_ranks(truth)[images] if rules.is_coco else None
-    found_rows = _rows_by_class(labels, class_count, tie_order)
-    true_rows = _rows_by_class(truth.labels, class_count, truth.image_indices)
-    detections_cut = 0
-    for label, (rows, own) in enumerate(zip(found_rows, true_rows, strict=True)):
-        own_counted = np.ascontiguousarray(counted[:, own])
-        totals = own_counted.sum(axis=1)
-        if not totals.any():
-            continue
+    class_count, steps = len(truth.classes), len(THRESHOLDS)
+    ap, recall = np.full((2, class_count, len(size_ranges), steps), np.nan)
+    capped_recall = np.full((len(limits), class_count, steps), np.nan)
+    precision = np.full((class_count, steps, len(CURVE_RECALLS)), np.nan)
+    totals = np.array(
+        [np.bincount(truth.labels[own], minlength=class_count) for own in counted.T]
+    ).T.copy()
+    found_rows = _rows_by_class(labels, class_count)
+    true_rows = _rows_by_class(truth.labels, class_count)
+    image_ranks = _image_ranks(truth) if rules.is_coco else None
+
+    def score_class(label: int) -> int:
+        rows, own = found_rows[label], true_rows[label]
+        if image_ranks is not None:
+            rows = rows[image_ranks[images[rows]].argsort(kind="stable")]
+        rows = rows[_best_first(scores[rows])]
+        own = own[truth.image_indices[own].argsort(kind="stable")]
         precisions, hits, hits_under_cap, cut = match_class(
-            rows[_best_first(scores[rows])],
-            boxes,
-            images,
-            (true_boxes[own], truth.image_indices[own], truth.ignored[own], own_counted),
+            boxes.take(rows, axis=0),
+            images[rows],
+            (true_boxes[own], truth.image_indices[own], truth.ignored[own], counted[own]),
+            len(truth.image_ids),
             THRESHOLDS,
             size_ranges,
             limits,
             (float(plus_one), overlap == "giou", rules.is_coco),
-            per_image,
         )
-        detections_cut += cut
-        for size in np.flatnonzero(totals):
-            # Each precision is replaced by the best at any higher recall.
-            falling = precisions[size, :, totals[size] - 1 :: -1]
-            envelope = np.maximum.accumulate(falling, axis=1)[:, ::-1]
-            samples = envelope if rules.recalls is None else _sample(envelope, rules.recalls)
-            ap[label, size] = samples.mean(axis=1)
-            recall[label, size] = hits[size] / totals[size]
-            if size == 0:
-                precision[label] = _sample(envelope, CURVE_RECALLS)
-                capped_recall[:, label] = hits_under_cap / totals[0]
+        curves, ap[label] = interpolate(precisions, totals[label], CURVE_RECALLS)
+        precision[label] = curves[0].T
+        if rules.recalls is not None:
+            if rules.recalls is not CURVE_RECALLS:
+                curves, _ = interpolate(precisions, totals[label], rules.recalls)
+            ap[label] = curves.sum(axis=1) / len(rules.recalls)
+        recall[label], capped_recall[:, label] = hits, hits_under_cap
+        return cut
+
+    largest_first = sorted(np.flatnonzero(totals[:, 0]).tolist(), key=lambda n: -len(found_rows[n]))
+    threads = min(os.cpu_count() or 1, len(scores) // _DETECTIONS_FOR_A_THREAD)
+    with ThreadPoolExecutor(max(threads, 1)) as pool:
+        detections_cut = sum((pool.map if threads > 1 else map)(score_class, largest_first))
+    divisors = np.where(totals > 0, totals, np.nan)[..., None]
+    recall /= divisors
+    capped_recall /= divisors[:, 0]
 
     notes = [*detections.notes, *_notes(truth, ap, plus_one)]
     if detections_cut:
@@ -118,10 +132,10 @@ def check_options(protocol: str | None, overlap: str, max_detections: int) -> No
 
 
 def _checked_columns(detections: Detections, truth: Annotations) -> tuple[NDArray, ...]:
-    """The kernel checks no index, and is compiled for one layout of each array."""
-    boxes = np.require(detections.boxes, np.float64, "CW")
+    """The kernel checks no index."""
+    boxes = np.asarray(detections.boxes, np.float64)
     scores = np.asarray(detections.scores, np.float64)
-    images = np.require(detections.image_indices, np.int64, "CW")
+    images = np.asarray(detections.image_indices, np.int64)
     labels = np.asarray(detections.labels, np.int64)
     if boxes.size == scores.size == images.size == labels.size == 0:
         return boxes.reshape(0, 4), scores.ravel(), images.ravel(), labels.ravel()
@@ -147,38 +161,28 @@ def _checked_columns(detections: Detections, truth: Annotations) -> tuple[NDArra
 def _image_ranks(truth: Annotations) -> NDArray:
     """pycocotools breaks ties between images by ascending id."""
     ids = truth.image_ids
-    order = sorted(range(len(ids)), key=lambda index: id_order(ids[index]))
+    keys: Sequence[Any] = ids if len(set(map(type, ids))) == 1 else list(map(id_order, ids))
+    order = sorted(range(len(ids)), key=keys.__getitem__)
     return np.argsort(order).astype(np.min_scalar_type(len(ids)))
 
 
-def _rows_by_class(labels: NDArray, class_count: int, key: NDArray | None) -> list[NDArray]:
-    """Each class's rows, in ascending ``key`` and then in their given order."""
+def _rows_by_class(labels: NDArray, class_count: int) -> list[NDArray]:
     # numpy sorts 8- and 16-bit integers by radix, in linear time.
-    narrow = labels.astype(np.min_scalar_type(class_count))
-    if key is None or (key[1:] >= key[:-1]).all():
-        rows = np.argsort(narrow, kind="stable")
-    else:
-        rows = np.argsort(key, kind="stable")
-        rows = rows[np.argsort(narrow[rows], kind="stable")]
-    return np.split(rows, np.cumsum(np.bincount(labels, minlength=class_count)))[:class_count]
+    rows = labels.astype(np.min_scalar_type(class_count)).argsort(kind="stable")
+    ends = np.cumsum(np.bincount(labels, minlength=class_count)).tolist()
+    return [rows[start:end] for start, end in pairwise([0, *ends])]
 
 
 def _best_first(scores: NDArray[np.float64]) -> NDArray[np.intp]:
     """A stable descending order, from numpy's unstable sorts, which are several times as fast."""
-    order = np.argsort(-scores)
+    order = (-scores).argsort()
     ranked = scores[order]
     falls = ranked[1:] != ranked[:-1]
     if not falls.all():
-        order[1:] |= np.cumsum(falls) << 32
+        order[1:] |= falls.cumsum() << 32
         order.sort()
         order &= (1 << 32) - 1
     return order
-
-
-def _sample(envelope: NDArray[np.float64], recalls: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The precision at the first true positive that reaches each recall."""
-    total = envelope.shape[1]
-    return envelope[:, np.searchsorted(np.arange(1, total + 1) / total, recalls)]
 
 
 def _notes(truth: Annotations, ap: NDArray[np.float64], plus_one: bool) -> list[str]:

@@ -1,10 +1,9 @@
 """Matching one class's detections to its objects, at every threshold and size range in one pass.
 
-AP needs the precision only at each true positive, so nothing is kept for a detection, and the
-many that overlap no object cost a count each.
+Each pair of a size range and a threshold is a matching of its own, called a lane here. A lane is
+one bit of an integer, so a detection is matched in all of them at once. AP needs the precision only
+at each true positive, so nothing is kept for a detection.
 """
-
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +17,6 @@ _AREA_SLACK = 1e-7
 
 
 @inlined
-def _box(boxes: NDArray, row: int) -> geometry.Box:
-    return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
-
-
-@inlined
 def _area(box: geometry.Box, pixel: float) -> float:
     width, height = geometry.sides(box)
     return (width + pixel) * (height + pixel)
@@ -33,138 +27,148 @@ def _overlap(
     found: geometry.Box, true: geometry.Box, pixel: float, giou: bool, is_crowd: bool
 ) -> float:
     shared = geometry.intersection(scalars, found, true, pixel)
-    if shared <= 0:
-        return 0.0  # or less with GIoU, which is as far below every threshold
     union = _area(found, pixel) if is_crowd else _area(found, pixel) + _area(true, pixel) - shared
+    # Below a half, which is most pairs, no threshold is met: GIoU is never above IoU.
+    if shared <= 0.499 * union or shared <= 0:
+        return 0.0
     if giou:
         enclosing = geometry.enclosing_area(scalars, found, true, pixel)
         return geometry.giou_from(scalars, shared, union, enclosing)
     return geometry.iou_from(scalars, shared, union)
 
 
-@inlined
-def _choose_as_voc(candidates: NDArray, overlaps: NDArray, count: int, threshold: float) -> Any:
-    """The object of most overlap, the first of equals, even if it is taken or difficult."""
-    best = 0
-    for slot in range(1, count):
-        if overlaps[slot] > overlaps[best]:
-            best = slot
-    return candidates[best] if overlaps[best] >= threshold else -1
-
-
-@inlined
-def _choose_as_coco(
-    candidates: NDArray,
-    overlaps: NDArray,
-    count: int,
-    threshold: float,
-    taken: NDArray,
-    counted: NDArray,
-    bit: int,
-    size: int,
-) -> Any:
-    """The free object of most overlap, the last of equals; an ignored one only if no other fits."""
-    best, best_overlap, best_counts = -1, 0.0, False
-    for slot in range(count):
-        candidate = candidates[slot]
-        if overlaps[slot] >= threshold and not taken[candidate] & bit:
-            counts = counted[size, candidate]
-            if counts > best_counts or (counts == best_counts and overlaps[slot] >= best_overlap):
-                best, best_overlap, best_counts = candidate, overlaps[slot], counts
-    return best
-
-
 @njit
 def match_class(
-    ranked: NDArray,
     boxes: NDArray,
     images: NDArray,
     objects: tuple[NDArray, NDArray, NDArray, NDArray],
+    image_count: int,
     thresholds: NDArray,
     size_ranges: NDArray,
     caps: NDArray,
     rules: tuple[float, bool, bool],
-    per_image: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray, int]:
-    """Walk down the rows ``ranked`` of ``boxes`` and ``images``, best score first.
+    """Walk down the detections ``boxes`` in ``images``, which come best score first.
 
-    ``objects`` are the class's boxes, ascending image indices, ignore flags, and whether each
-    counts in each size range. ``caps`` ascend, and the last limits the detections of an image.
-    ``per_image`` is (images, 3) zeros to work in, and is left as zeros.
+    ``objects`` are boxes, ascending image indices, ignore flags, and whether each counts in each
+    size range. ``thresholds`` ascend from 0.5. ``caps`` ascend, and the last limits the detections
+    of an image. ``rules`` are the pixel to add, whether to use GIoU, and whether to choose as COCO.
 
-    Returns the precision at each true positive (range, threshold, object), the number of those
+    Returns the precision at each true positive (range, object, threshold), the number of those
     (range, threshold), their number under each cap (cap, threshold), and how many the cap cut.
     """
     true_boxes, true_images, ignored, counted = objects
     pixel, giou, as_coco = rules
+    sizes, steps = len(size_ranges), len(thresholds)
+    all_steps = (1 << steps) - 1
+    in_every_size = 0  # times a set of steps, gives those steps' lanes
+    for size in range(sizes):
+        in_every_size |= 1 << (size * steps)
+
     first, end, seen = 0, 1, 2
+    per_image = np.zeros((image_count, 3), np.int32)
+    counts_in = np.zeros(len(true_images), np.int64)
     for row in range(len(true_images)):
         image = true_images[row]
         if per_image[image, end] == 0:
             per_image[image, first] = row
         per_image[image, end] = row + 1
+        for size in range(sizes):
+            counts_in[row] |= (all_steps * counted[row, size]) << (size * steps)
 
-    shape = (len(size_ranges), len(thresholds))
-    precisions = np.zeros((shape[0], shape[1], len(true_images)))
-    hits = np.zeros(shape, np.int64)
-    hits_under_cap = np.zeros((len(caps), shape[1]), np.int64)
+    precisions = np.zeros((sizes, len(true_images), steps))
+    hits = np.zeros((sizes, steps), np.int64)
+    hits_under_cap = np.zeros((len(caps), steps), np.int64)
     # False positives are the detections in a size range, less those that matched an object.
-    in_range = np.zeros(shape[0], np.int64)
-    matched_in_range = np.zeros(shape, np.int64)
-    taken = np.zeros(len(true_images), np.int64)  # a bit for each range and threshold
+    in_range = np.zeros(sizes, np.int64)
+    matched_in_range = np.zeros((sizes, steps), np.int64)
+    taken_in = np.zeros(len(true_images), np.int64)
     candidates = np.empty(len(true_images), np.int64)
     overlaps = np.empty(len(true_images))
     cut = 0
 
-    for row in ranked:
+    for row in range(len(images)):
         image = images[row]
         rank = per_image[image, seen]
         per_image[image, seen] = rank + 1
         if rank >= caps[-1]:
             cut += 1
             continue
-        box = _box(boxes, row)
-        count, largest = 0, 0.0
-        for candidate in range(per_image[image, first], per_image[image, end]):
-            is_crowd = as_coco and ignored[candidate]
-            overlap = _overlap(box, _box(true_boxes, candidate), pixel, giou, is_crowd)
-            if overlap >= thresholds[0]:
-                candidates[count], overlaps[count] = candidate, overlap
-                largest = max(largest, overlap)
-                count += 1
+        box = (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3])
+
+        # The objects in order of preference. COCO takes the last of equals, and goes on to the
+        # next best when one is taken. VOC takes the first of equals, and tries no other.
+        count = 0
+        for n in range(per_image[image, first], per_image[image, end]):
+            true_box = (true_boxes[n, 0], true_boxes[n, 1], true_boxes[n, 2], true_boxes[n, 3])
+            overlap = _overlap(box, true_box, pixel, giou, as_coco and ignored[n])
+            if overlap < thresholds[0] or (not as_coco and count and overlap <= overlaps[0]):
+                continue
+            slot = count if as_coco else 0
+            count = slot + 1
+            while slot and overlaps[slot - 1] <= overlap:
+                candidates[slot], overlaps[slot] = candidates[slot - 1], overlaps[slot - 1]
+                slot -= 1
+            candidates[slot], overlaps[slot] = n, overlap
+
+        # An object that does not count is matched only in lanes where none that counts is.
+        matched = true_positive = 0
+        for counting in range(1, -1, -1):
+            for slot in range(count):
+                n = candidates[slot]
+                met = 0
+                for step in range(steps):
+                    met |= (overlaps[slot] >= thresholds[step]) << step
+                lanes = met * in_every_size & ~(matched | taken_in[n])
+                lanes &= counts_in[n] if counting else ~counts_in[n]
+                matched |= lanes
+                true_positive |= lanes * counting
+                if not ignored[n]:
+                    taken_in[n] |= lanes
+
         area = geometry.area(box)
-        for size in range(shape[0]):
-            inside = (area >= size_ranges[size, 0] - _AREA_SLACK) & (
-                area <= size_ranges[size, 1] + _AREA_SLACK
-            )
+        for size in range(sizes):
+            low, high = size_ranges[size, 0] - _AREA_SLACK, size_ranges[size, 1] + _AREA_SLACK
+            inside = (area >= low) & (area <= high)
             in_range[size] += inside
-            for step in range(shape[1]):
-                threshold = thresholds[step]
-                if threshold > largest:
-                    break
-                bit = 1 << (size * shape[1] + step)
-                if as_coco:
-                    chosen = _choose_as_coco(
-                        candidates, overlaps, count, threshold, taken, counted, bit, size
-                    )
-                else:
-                    chosen = _choose_as_voc(candidates, overlaps, count, threshold)
-                if chosen < 0 or taken[chosen] & bit:
-                    continue
-                matched_in_range[size, step] += inside
-                if not ignored[chosen]:
-                    taken[chosen] |= bit
-                if counted[size, chosen]:
+            if not (matched >> (size * steps)) & all_steps:
+                continue
+            for step in range(steps):
+                lane = size * steps + step
+                matched_in_range[size, step] += inside & (matched >> lane)
+                if (true_positive >> lane) & 1:
                     found = hits[size, step] + 1
                     false = in_range[size] - matched_in_range[size, step]
-                    precisions[size, step, found - 1] = found / (found + false)
+                    precisions[size, found - 1, step] = found / (found + false)
                     hits[size, step] = found
-                    if size == 0:
-                        for cap in range(len(caps)):
-                            hits_under_cap[cap, step] += rank < caps[cap]
-
-    for row in ranked:
-        per_image[images[row], seen] = 0
-    for image in true_images:
-        per_image[image, first] = per_image[image, end] = 0
+        if true_positive:
+            for cap in range(len(caps)):
+                for step in range(steps):
+                    hits_under_cap[cap, step] += (rank < caps[cap]) & (true_positive >> step)
     return precisions, hits, hits_under_cap, cut
+
+
+@njit
+def interpolate(precisions: NDArray, totals: NDArray, recalls: NDArray) -> tuple[NDArray, NDArray]:
+    """The best precision at each of ``recalls`` or beyond, and the area under that curve.
+
+    ``precisions`` are :func:`match_class`'s, and ``totals`` the objects in each size range. The
+    results are (range, recall, threshold) and (range, threshold); NaN for a range with no object.
+    """
+    sizes, _, steps = precisions.shape
+    samples = np.full((sizes, len(recalls), steps), np.nan)
+    areas = np.zeros((sizes, steps))
+    for size in range(sizes):
+        total, point = totals[size], len(recalls) - 1
+        best = np.zeros(steps)
+        for found in range(total, 0, -1):
+            for step in range(steps):
+                best[step] = max(best[step], precisions[size, found - 1, step])
+                areas[size, step] += best[step]
+            while point >= 0 and (found == 1 or (found - 1) / total < recalls[point]):
+                for step in range(steps):
+                    samples[size, point, step] = best[step]
+                point -= 1
+        for step in range(steps):
+            areas[size, step] /= total
+    return samples, areas

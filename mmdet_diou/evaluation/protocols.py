@@ -9,6 +9,7 @@ from mmdet_diou.annotations.forms import COCO_SIZE_LIMITS
 
 # Spelled as in pycocotools, rounding errors and all (0.8999…, 0.35000…03), to give its figures.
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
+AT_50, AT_75 = 0, 5
 CURVE_RECALLS = np.linspace(0.0, 1.0, 101)
 # Exact tenths: with np.arange(0, 1.1, 0.1), 3 objects of 10 would fall short of a recall of 0.3.
 _ELEVEN_RECALLS = np.arange(11) / 10

@@ -1,14 +1,13 @@
 """The result of an evaluation."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmdet_diou.evaluation.protocols import PROTOCOLS, THRESHOLDS
-
-_AT_50, _AT_75 = 0, 5
+from mmdet_diou.evaluation.protocols import AT_50, AT_75, PROTOCOLS, THRESHOLDS
 
 
 def _mean(values: NDArray[np.float64]) -> float | None:
@@ -17,8 +16,9 @@ def _mean(values: NDArray[np.float64]) -> float | None:
     return float(defined.mean()) if defined.size else None
 
 
-def _headline(ap: NDArray[np.float64]) -> dict[str, float | None]:
-    return {"AP": _mean(ap), "AP50": _mean(ap[..., _AT_50]), "AP75": _mean(ap[..., _AT_75])}
+def _headlines(ap: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """For each class."""
+    return {"AP": ap.mean(axis=1), "AP50": ap[:, AT_50], "AP75": ap[:, AT_75]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +42,13 @@ class Scores:
 
     def to_json(self) -> dict[str, Any]:
         """Unrounded fractions, with None for a figure that has no object behind it."""
+        headlines = _headlines(self.ap[:, 0])
         figures: dict[str, Any] = {
             "protocol": self.protocol,
             "overlap": self.overlap,
             "plus_one": self.plus_one,
             "split": self.split,
-            **_headline(self.ap[:, 0]),
+            **{key: _mean(values) for key, values in headlines.items()},
         }
         if self.capped_recall:
             sizes = list(enumerate(PROTOCOLS[self.protocol].sizes))[1:]
@@ -61,7 +62,10 @@ class Scores:
             for step, threshold in enumerate(THRESHOLDS)
         }
         figures["per_class"] = {
-            name: _headline(ap) for name, ap in zip(self.classes, self.ap[:, 0], strict=True)
+            name: {key: None if math.isnan(v) else v for key, v in zip(headlines, own, strict=True)}
+            for name, *own in zip(
+                self.classes, *map(np.ndarray.tolist, headlines.values()), strict=True
+            )
         }
         figures["notes"] = list(self.notes)
         return figures

@@ -5,11 +5,18 @@ from pathlib import Path
 import numpy as np
 
 from mmdet_diou.evaluation import Scores
-from mmdet_diou.evaluation.protocols import CURVE_RECALLS, OVERLAPS, THRESHOLDS, describe_protocol
+from mmdet_diou.evaluation.protocols import (
+    AT_50,
+    AT_75,
+    CURVE_RECALLS,
+    OVERLAPS,
+    THRESHOLDS,
+    describe_protocol,
+)
 from mmdet_diou.report.drawing import class_colour
 from mmdet_diou.report.figures import png_figure
 
-_PANELS = {"0.50": 0, "0.75": 5}
+_PANELS = {"0.50": AT_50, "0.75": AT_75}
 _NAMED_CLASSES = 20
 
 
