@@ -13,7 +13,7 @@ from mmdet_diou.models.heads.objects import Objects
 from mmdet_diou.models.heads.priors import PriorGrid, Slots, select_slots
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=12)
 def _anchor_tables(grid: PriorGrid) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """For each anchor: its size, its level's stride and last cell, the steps in prior index from
     one cell to the next, all four as (x, y); and its prior index in the first cell."""

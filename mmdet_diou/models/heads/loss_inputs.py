@@ -1,7 +1,9 @@
 """What a box loss takes, boxes or encoded deltas, and how a head builds and calls any of them."""
 
 import torch
+from mmdet.models import AnchorHead
 from mmdet.models import losses as stock
+from mmdet.structures.bbox import get_box_tensor
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
@@ -65,3 +67,14 @@ def summed_loss(
     override = {} if averages else {"reduction_override": "mean"}
     weight = torch.ones_like(pred) if weight is None else weight
     return loss(pred, target, weight, avg_factor=divisor, **override)
+
+
+def anchor_box_loss(
+    head: AnchorHead, anchors: Tensor, deltas: Tensor, targets: Tensor, divisor: float
+) -> Tensor:
+    """``head``'s box loss for the deltas that it predicts at ``anchors``, against boxes."""
+    if head.reg_decoded_bbox:
+        pair = get_box_tensor(head.bbox_coder.decode(anchors, deltas)), targets
+    else:
+        pair = deltas, head.bbox_coder.encode(anchors, targets)
+    return summed_loss(head.loss_bbox, *pair, None, divisor)

@@ -75,7 +75,7 @@ def _match(
     best_objects = torch.full_like(overrides, -1, dtype=torch.int32)
     claims = best_objects.clone()
     if inputs.runs_compiled(priors):
-        given = (each.numpy() for each in (priors.T.contiguous(), overrides, *objects))
+        given = (each.numpy() for each in (priors.T.contiguous(), overrides.contiguous(), *objects))
         outputs = (each.numpy() for each in (best_overlaps, best_objects, claims))
         rules = np.float32(assigner.min_pos_iou), bool(assigner.gt_max_assign_all)
         kernels.match_priors(*given, *rules, *outputs)

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch
-from mmdet.models.task_modules import AnchorGenerator
+from mmdet.models.task_modules import AnchorGenerator, anchor_inside_flags
 from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 
@@ -26,6 +26,7 @@ class PriorGrid:
     levels: Tensor  # (N,)
     cells: Tensor  # (N,) row * width + column
     anchors: Tensor  # (N,) within the cell
+    cell_corners: Tensor  # (2, N): x and y in pixels
     level_starts: Tensor  # (levels + 1,), ending with N
     level_sizes: tuple[int, ...]
 
@@ -38,18 +39,40 @@ def prior_grid(generator: AnchorGenerator, maps: Sequence[Tensor]) -> PriorGrid:
     return _prior_grid(generator, tuple(tuple(each.shape[-2:]) for each in maps), maps[0].device)
 
 
-@lru_cache(maxsize=32)
+# Enough for YOLOv3's ten input sizes; Faster R-CNN's grids, of 15 MB each, are rarely met twice.
+@lru_cache(maxsize=12)
 def _prior_grid(
     generator: AnchorGenerator, map_sizes: tuple[tuple[int, int], ...], device: torch.device
 ) -> PriorGrid:
-    boxes = [get_box_tensor(level) for level in generator.grid_priors(map_sizes, device="cpu")]
-    sizes = tuple(len(level) for level in boxes)
-    levels = torch.repeat_interleave(torch.tensor(sizes))
-    starts = torch.tensor([0, *accumulate(sizes)])
-    within_level = torch.arange(len(levels)) - starts[levels]
-    per_cell = torch.tensor(generator.num_base_priors)[levels]
-    tables = (torch.cat(boxes), levels, within_level // per_cell, within_level % per_cell, starts)
-    return PriorGrid(generator, map_sizes, *(table.to(device) for table in tables), sizes)
+    boxes = [get_box_tensor(level) for level in generator.grid_priors(map_sizes, device=device)]
+    tables = []
+    for level, (rows, columns) in enumerate(map_sizes):
+        stride_x, stride_y = generator.strides[level]
+        counts = rows, columns, generator.num_base_priors[level]
+        y, x, anchors = torch.meshgrid(
+            [torch.arange(n, device=device) for n in counts], indexing="ij"
+        )
+        table = torch.full_like(x, level), y * columns + x, anchors, x * stride_x, y * stride_y
+        tables.append(torch.stack(table).flatten(1).long())
+    table, sizes = torch.cat(tables, 1), tuple(map(len, boxes))
+    starts = torch.tensor([0, *accumulate(sizes)], device=device)
+    levels, cells, anchors = table[:3]
+    return PriorGrid(
+        generator, map_sizes, torch.cat(boxes), levels, cells, anchors, table[3:], starts, sizes
+    )
+
+
+def usable_priors(grid: PriorGrid, batch_img_metas: Sequence[dict], border: int) -> Tensor:
+    """(B, N): the priors that lie on each image, not on the padding that fills up its batch.
+
+    Unless ``border`` is negative, they also reach no further than that outside the image.
+    """
+    shapes = [(*meta["pad_shape"][:2], *meta["img_shape"][:2]) for meta in batch_img_metas]
+    distinct = torch.tensor(shapes[:1] if len(set(shapes)) == 1 else shapes)
+    pad_height, pad_width, *size = distinct.to(grid.boxes.device, non_blocking=True).split(1, 1)
+    x, y = grid.cell_corners
+    usable = anchor_inside_flags(grid.boxes, (x < pad_width) & (y < pad_height), size, border)
+    return usable.expand(len(shapes), -1)
 
 
 class Slots(NamedTuple):

@@ -1,22 +1,20 @@
 """SSD's head with a box loss of the config's choice."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from mmdet.models import dense_heads as stock
 from mmdet.models import losses as stock_losses
-from mmdet.models.task_modules import PseudoSampler, anchor_inside_flags
+from mmdet.models.task_modules import PseudoSampler
 from mmdet.registry import MODELS as MMDET_MODELS
-from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdet_diou.models.heads.background import background_losses, may_score_above
 from mmdet_diou.models.heads.detections import best_first, cap, decode_batch, finish_image
-from mmdet_diou.models.heads.loss_inputs import summed_loss, takes_boxes
+from mmdet_diou.models.heads.loss_inputs import anchor_box_loss, takes_boxes
 from mmdet_diou.models.heads.max_iou_assignment import (
     BACKGROUND,
     IGNORED,
@@ -30,6 +28,7 @@ from mmdet_diou.models.heads.priors import (
     read_slots,
     select_slots,
     slots_by_image,
+    usable_priors,
 )
 from mmdet_diou.models.losses import SmoothL1Loss
 from mmdet_diou.registry import MODELS
@@ -106,13 +105,9 @@ class SSDHead(stock.SSDHead):
         rows = (matched < 0).argsort(stable=True)[: sum(positive_counts)]
         deltas = read_slots(bbox_preds, self.bbox_coder.encode_size, slots).index_select(0, rows)
         anchors, targets = grid.boxes[slots.priors[rows]], objects.boxes[matched[rows]]
-        if self.reg_decoded_bbox:
-            box_inputs = get_box_tensor(self.bbox_coder.decode(anchors, deltas)), targets
-        else:
-            box_inputs = deltas, self.bbox_coder.encode(anchors, targets)
         return dict(
             loss_cls=class_losses.sum() / divisor,
-            loss_bbox=summed_loss(self.loss_bbox, *box_inputs, None, divisor),
+            loss_bbox=anchor_box_loss(self, anchors, deltas, targets, divisor),
         )
 
     def _assign(
@@ -124,9 +119,7 @@ class SSDHead(stock.SSDHead):
         batch_ignored: list[InstanceData | None] | None,
     ) -> tuple[Tensor, int | None]:
         """(B, N) matches as ``assign_batch`` gives them, and the sampler's divisor if it ran."""
-        border = self.train_cfg.get("allowed_border", -1)
-        shapes = [(meta["pad_shape"][:2], meta["img_shape"][:2]) for meta in batch_img_metas]
-        usable = torch.stack([_usable_priors(grid, *pad, *img, border) for pad, img in shapes])
+        usable = usable_priors(grid, batch_img_metas, self.train_cfg.get("allowed_border", -1))
         if can_assign_batch(self.assigner) and type(self.sampler) is PseudoSampler:
             ignored = Objects.of(batch_ignored, usable.device)
             return assign_batch(self.assigner, grid.boxes, usable, objects, ignored), None
@@ -188,12 +181,3 @@ class SSDHead(stock.SSDHead):
             candidates = boxes.index_select(0, rows), scores[rows, labels], labels
             detections.append(finish_image(*candidates, img_meta, cfg, rescale, with_nms))
         return detections
-
-
-@lru_cache(maxsize=256)
-def _usable_priors(
-    grid: PriorGrid, pad_height: int, pad_width: int, height: int, width: int, border: int
-) -> Tensor:
-    """(N,): the priors that lie on an image, not on the padding that fills up its batch."""
-    flags = grid.generator.valid_flags(grid.map_sizes, (pad_height, pad_width), grid.boxes.device)
-    return anchor_inside_flags(grid.boxes, torch.cat(flags), (height, width), border)

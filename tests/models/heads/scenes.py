@@ -15,6 +15,7 @@ YOLO_ANCHORS = [
 YOLO_STRIDES = [32, 16, 8]
 SSD_STRIDES = [8, 16, 32]
 PLAIN_NMS = dict(type="nms", iou_threshold=0.45)
+SCOPES = ("mmdet_diou", "mmdet")
 
 
 def build(name, **cfg):
@@ -90,6 +91,19 @@ def metas(count, size):
     return [dict(img_shape=size, pad_shape=size, scale_factor=(0.5, 0.8)) for _ in range(count)]
 
 
+def random_batch(size):
+    """Whole pixels make ties; one image is smaller than its batch, and one has no object."""
+    truth = [
+        random_instances(count, size, whole_pixels=whole)
+        for count, whole in [(12, True), (0, False), (30, False), (3, True)]
+    ]
+    truth[0].bboxes[5] = truth[0].bboxes[2]
+    ignored = [random_instances(count, size) for count in (3, 2, 0, 5)]
+    batch_metas = metas(4, size)
+    batch_metas[3].update(img_shape=(60, 90), pad_shape=(64, 96))
+    return truth, batch_metas, ignored
+
+
 def random_maps(count, size, strides, channels, scale=1.0, channels_last=False):
     memory_format = torch.channels_last if channels_last else torch.contiguous_format
     shapes = [
@@ -150,3 +164,10 @@ def assert_same_losses_and_gradients(ours, expected, outputs):
     torch.testing.assert_close(ours, expected, rtol=1e-5, atol=1e-5, check_dtype=False)
     gradients = [torch.autograd.grad(sum(each.values()), leaves) for each in (ours, expected)]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+def seeded_losses(heads, outputs, batch):
+    """Each head's losses, with the same random numbers for its sampler."""
+    for head in heads:
+        torch.manual_seed(1)
+        yield head.loss_by_feat(*outputs, *batch)
