@@ -35,7 +35,7 @@ def conduct(design: Design, launcher: Launcher, observer: Observer) -> list[Run]
         folder.check_same_setup(plan)
         folder.discard_false_starts()
         if folder.exists() and folder.has_work():
-            plan = _with_earlier_sweeps(plan, folder)
+            plan = _with_earlier_sweep(plan, folder)
         folder.write_truth(design.truth)
         folder.write_plan(plan)
         if design.plan.weight_sweep:
@@ -47,15 +47,20 @@ def conduct(design: Design, launcher: Launcher, observer: Observer) -> list[Run]
     return recorder.failed
 
 
-def _with_earlier_sweeps(plan: Plan, folder: StudyFolder) -> Plan:
-    """What has been swept stays in the report, though this command asks for no sweep."""
+def _with_earlier_sweep(plan: Plan, folder: StudyFolder) -> Plan:
+    """Weights that have been swept stay in the report, though this command sweeps none."""
     earlier = folder.read_plan()
-    finished = [run for run in earlier.weight_sweep if not folder.missing(run, [plan.plain_nms])]
+    now = {loss.name: loss for loss in plan.losses}
+    finished = [
+        run
+        for run in earlier.weight_sweep
+        if now.get(run.loss.name, run.loss).weighted(run.loss.weight) == run.loss
+        and not folder.missing(run, [plan.plain_nms])
+    ]
     return replace(
         plan,
         weight_sweep=plan.weight_sweep or finished,
         tuning_setup=plan.tuning_setup or earlier.tuning_setup,
-        nms_sweep=plan.nms_sweep or earlier.nms_sweep,
     )
 
 

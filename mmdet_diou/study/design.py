@@ -106,6 +106,7 @@ def design_study(request: Request) -> Design:
         [PLAIN_NMS, *(name for name in nms_names if name != PLAIN_NMS)], definition, cfg
     )
     truth = config.reported_truth(cfg)
+    sweeps_nms = request.sweep_nms or bool(earlier and earlier.nms_sweep)
     is_as_shipped = not (request.options or request.weights or request.sweep_weights)
     plan = Plan(
         name=name,
@@ -122,7 +123,7 @@ def design_study(request: Request) -> Design:
         nms=variants,
         # Variants that were asked for by name get their rows even when CIoU is not run.
         nms_losses=[name for name in names if name in wanted] or names[-1:] * bool(request.nms),
-        nms_sweep=_nms_sweep(definition, cfg) if request.sweep_nms else [],
+        nms_sweep=_nms_sweep(definition, cfg) if sweeps_nms else [],
         weight_sweep=[
             Run(loss.weighted(weight), seed, tuning=True)
             for seed in range(request.sweep_seeds)

@@ -76,7 +76,7 @@ class Plan(msgspec.Struct, kw_only=True):
     setup: Setup
     tuning_setup: Setup | None = None
     threads: int
-    processes: int = 1  # of one run; more than one multiplies the batch
+    processes: int = 1  # of one run
     losses: list[Loss]  # the first is the baseline
     seeds: list[int]
     plain_nms: Nms

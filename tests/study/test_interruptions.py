@@ -1,0 +1,163 @@
+"""The real command, killed, starved of disk, and pre-empted on a real Slurm."""
+
+import json
+import os
+import random
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.study.support import ablate, ablate_command, everything_found
+
+pytestmark = pytest.mark.slow
+
+STUDY = ("--losses", "mse,ciou", "--seeds", "2")
+LONGER = {"train_cfg.max_epochs": 12}
+WITH_SLURM = Path(__file__).parents[2] / "tools" / "with_slurm.sh"
+
+
+def can_unshare():
+    return shutil.which("unshare") and subprocess.run(["unshare", "-mn", "true"]).returncode == 0
+
+
+needs_slurm = pytest.mark.skipif(
+    not (shutil.which("slurmctld") and shutil.which("munged") and can_unshare()),
+    reason="needs root, and Debian's slurm-wlm and munge",
+)
+
+
+@pytest.fixture(scope="module")
+def unbroken(data, tmp_path_factory):
+    work_dir = tmp_path_factory.mktemp("unbroken")
+    done = ablate(data, work_dir, *STUDY, **LONGER)
+    assert done.returncode == 0, done.stderr
+    assert all(found for found in everything_found(work_dir).values())
+    return work_dir
+
+
+def results(work_dir):
+    return json.loads((work_dir / "results.json").read_text())
+
+
+def assert_same_numbers(work_dir, unbroken):
+    assert results(work_dir)["runs"] == results(unbroken)["runs"]
+    assert everything_found(work_dir) == everything_found(unbroken)
+
+
+def checkpoints(work_dir):
+    return set(work_dir.glob("runs/*/*.pth"))
+
+
+def test_ten_kills_change_no_number(data, tmp_path, unbroken):
+    chance = random.Random(0)
+    command = ablate_command(data, tmp_path, *STUDY, "--jobs", "1", **LONGER)
+    for kill in range(10):
+        before = checkpoints(tmp_path)
+        study = subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
+        # Starting up takes most of so small a study, and a kill there would test little.
+        seen, wanted = set(before), len(before) + chance.randint(1, 4)
+        while len(seen := seen | checkpoints(tmp_path)) < wanted and study.poll() is None:
+            time.sleep(0.005)
+        time.sleep(chance.uniform(0, 0.15))
+        # The command alone, whose workers must then end by themselves, or all of them at once.
+        (os.kill if kill % 2 else os.killpg)(study.pid, signal.SIGKILL)
+        assert study.wait() == -signal.SIGKILL
+    assert ablate(data, tmp_path, *STUDY, **LONGER).returncode == 0
+    assert_same_numbers(tmp_path, unbroken)
+
+
+@pytest.mark.skipif(not can_unshare(), reason="needs root, to mount a small disk")
+def test_a_full_disk_loses_nothing(data, tmp_path, unbroken):
+    (disk := tmp_path / "disk").mkdir()
+    one_seed, both = (
+        shlex.join(ablate_command(data, disk / "study", *STUDY[:-1], seeds, **LONGER))
+        for seeds in "12"
+    )
+    script = f"""
+        mount -t tmpfs -o size=200m none disk && {one_seed} || exit
+        cat /dev/zero >disk/ballast; truncate --size=-2M disk/ballast
+        {both} 2>nearly_full; echo "status $?" >>nearly_full
+        cat /dev/zero >>disk/ballast
+        {both} 2>full; echo "status $?" >>full
+        rm disk/ballast
+        {both} 2>freed && cp -r disk/study .
+    """
+    subprocess.run(["unshare", "-m", "bash", "-c", script], cwd=tmp_path, check=True)
+    for name in ("nearly_full", "full"):
+        said = (tmp_path / name).read_text()
+        assert "is full" in said and "status 1" in said and "Traceback" not in said
+    assert "2 run(s) to do" in (tmp_path / "freed").read_text()
+    assert_same_numbers(tmp_path / "study", unbroken)
+
+
+def on_slurm(script, cwd):
+    command = [WITH_SLURM, "timeout", "600", "bash", "-c", script]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def slurm_command(data, work_dir, *more, **options):
+    on_cpus = ("--launcher", "slurm", "--gpus-per-run", "0")
+    return shlex.join(ablate_command(data, work_dir, *on_cpus, *more, **options))
+
+
+@needs_slurm
+def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, tmp_path, unbroken):
+    study = slurm_command(data, tmp_path / "study", *STUDY, "--jobs", "1", **LONGER)
+    script = f"""
+        training() {{ until ls study/runs/$1/*.pth &>/dev/null; do sleep 0.05; done; }}
+        {study} &
+        training 'mse*seed0*'
+        kill -9 $!
+        srun --partition=urgent --exclusive true
+        {study} &
+        study=$!
+        # Slurm holds a requeued job back for two minutes.
+        while sleep 1; do
+            for job in $(squeue -h -r -o '%i %r' | awk '$2 == "BeginTime" {{print $1}}'); do
+                scontrol update JobId=$job StartTime=now
+            done
+        done &
+        training 'ciou*seed1*'
+        scancel --signal=USR2 $(tr -d '"' <study/runs/ciou*seed1*/cluster_job.json)
+        wait $study && scontrol --oneliner show jobs >jobs
+    """
+    done = on_slurm(script, tmp_path)
+    assert done.returncode == 0, done.stderr
+    jobs = [line for line in (tmp_path / "jobs").read_text().splitlines() if "ArrayJobId" in line]
+    assert len(jobs) == 4, "the second command was to submit nothing"
+    assert sum("Restarts=1" in job for job in jobs) == 2
+    assert_same_numbers(tmp_path / "study", unbroken)
+
+
+@needs_slurm
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_slurm_trains_by_ddp_and_reports_a_failed_run(data, tmp_path):
+    study = slurm_command(
+        data,
+        tmp_path,
+        "--losses",
+        "ciou,NoSuchLoss",
+        "--seeds",
+        "1",
+        "--slurm",
+        "ntasks_per_node=2",
+    )
+    done = on_slurm(study, tmp_path)
+    assert done.returncode == 1, done.stderr
+    (failed,) = results(tmp_path)["failed"]
+    assert "NoSuchLoss" in failed["cause"]
+    assert [run["nms"] for run in results(tmp_path)["runs"]] == ["plain", "diou"]
+    log = (tmp_path / results(tmp_path)["runs"][0]["folder"] / "train.log").read_text()
+    assert "2 × cpu" in log
+
+
+@needs_slurm
+def test_slurms_refusal_is_passed_on(data, tmp_path):
+    done = on_slurm(slurm_command(data, tmp_path, "--slurm", "partition=nowhere"), tmp_path)
+    assert done.returncode == 2
+    assert "invalid partition" in done.stderr.lower()
