@@ -19,6 +19,8 @@ def write_coco_results(
     boxes = detections.boxes.astype(np.float64)
     boxes[:, 2:] -= boxes[:, :2]
     columns = (detections.image_indices, detections.labels, boxes, detections.scores)
+    # VOC's classes are numbered by us, and differently if one is added; their names are safe.
+    names = [{"category_name": name} if truth.format == "voc" else {} for name in truth.classes]
     with atomic_writer(Path(path)) as stream:
         stream.write(b"[")
         for start in range(0, len(boxes), _ROWS_AT_ONCE):
@@ -29,6 +31,7 @@ def write_coco_results(
                     "category_id": truth.category_ids[label],
                     "bbox": box,
                     "score": score,
+                    **names[label],
                 }
                 for image, label, box, score in rows
             ]

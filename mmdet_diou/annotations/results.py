@@ -28,6 +28,7 @@ class _Result(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, float, float, float]
     score: float
+    category_name: Id | None = None
 
 
 class _Wrapped(msgspec.Struct):
@@ -153,11 +154,14 @@ def _read_coco(path: Path, truth: Annotations) -> Detections:
         return path, f"detection {row}"
 
     _refuse_non_finite(boxes, scores, where)
-    categories = [result.category_id for result in results]
+    # VOC has no ids of its own, so a name beside the id is the safer guide.
+    by_name = truth.format == "voc" and all(item.category_name is not None for item in results)
+    categories = [str(item.category_name) if by_name else item.category_id for item in results]
     positions = {id_key(name): label for label, name in enumerate(truth.classes)}
     by_id = {id_key(id_): label for label, id_ in enumerate(truth.category_ids)}
-    # A number is always an id, even where a class has a number for a name.
-    labels = look_up(categories, {k: v for k, v in positions.items() if isinstance(k, str)} | by_id)
+    if not by_name:  # then a number is an id, even where a class has a number for a name
+        positions = {key: n for key, n in positions.items() if isinstance(key, str)} | by_id
+    labels = look_up(categories, positions)
     numbered = [f"{id_} {truth.classes[n]}" for id_, n in by_id.items() if id_ != truth.classes[n]]
     numbering = ", ".join(numbered[:20]) + ", …" * (len(numbered) > 20)
     if (labels < 0).any():
@@ -167,7 +171,8 @@ def _read_coco(path: Path, truth: Annotations) -> Detections:
         raise BadFile(path, f"detection {row}: unknown class, category_id {key!r}. {cure}")
     indices = _image_indices([result.image_id for result in results], truth, True, where)
     notes = []
-    if truth.format == "voc" and any(isinstance(id_key(value), int) for value in set(categories)):
+    is_numbered = not by_name and any(isinstance(id_key(value), int) for value in set(categories))
+    if truth.format == "voc" and is_numbered:
         notes.append(f"VOC has no category ids, so they were read as {numbering}.")
     return Detections(boxes, scores, indices, labels, tuple(notes))
 

@@ -13,7 +13,9 @@ _HELD_OUT_SHARE = 0.2
 
 def held_out_images(annotations: Annotations, purpose: str) -> NDArray[np.bool_]:
     """A fifth of the images, at least one, and another fifth for another ``purpose``."""
-    names = zip(annotations.image_names, annotations.image_ids, strict=True)
+    # COCO's ids change from export to export; VOC's are names.
+    own = annotations.image_ids if annotations.format == "voc" else annotations.image_names
+    names = zip(own, annotations.image_ids, strict=True)
     hashes = np.array([_hash(f"{purpose} {name or id_}") for name, id_ in names])
     # By value, not by rank, so that an image that is listed twice falls on one side.
     return hashes <= np.sort(hashes)[max(1, round(len(hashes) * _HELD_OUT_SHARE)) - 1]

@@ -49,7 +49,7 @@ class VocFolder:
             found = folders.files_with_suffix(self.root, ".txt")
             return {p.stem: p for p in found if p.stem.lower() in (*STANDARD_SPLITS, "valid")}
         found = folders.files_with_suffix(folders.subfolder(sets, "Main") or sets, ".txt")
-        return {path.stem: path for path in found if not _is_list_of_one_class(path)}
+        return {path.stem: path for path in found if not _is_list_of_one_class(path, found)}
 
     def read_all(self, inner_folder: str = "") -> list[Entry]:
         ids = [image_id for image_id in self.xml_files if image_id.startswith(inner_folder)]
@@ -163,19 +163,20 @@ def _readings(line: str) -> Iterator[str]:
     if not line:
         return
     yield line
-    for text in (line, line.rsplit(maxsplit=1)[0], re.split("[\t,;]", line)[0]):
+    for text in (line, re.split("[\t,;]", line)[0], line.rsplit(maxsplit=1)[0]):
         name = without_image_suffix(text.strip("\"' ").replace("\\", "/")).removesuffix(".xml")
         yield name
         yield base_name(name)
 
 
-def _is_list_of_one_class(path: Path) -> bool:
+def _is_list_of_one_class(path: Path, lists: list[Path]) -> bool:
     """Such as ``cat_val.txt``, or ``train_val.txt``, whose lines end in 1, 0 or -1."""
     class_name, _, split = path.stem.rpartition("_")
-    if not class_name or split not in STANDARD_SPLITS:
+    of_split = [other for other in lists if other.stem.rpartition("_")[2] == split]
+    if not class_name or split not in STANDARD_SPLITS or len(of_split) < 2:
         return False
     try:
-        first = next((line.split() for line in read_lines(path) if line.strip()), None)
+        rows = [line.split() for line in read_lines(path)[:100]]
     except BadFile:
         return False
-    return first is None or (len(first) > 1 and first[-1] in ("-1", "0", "1"))
+    return all(len(row) > 1 and row[-1] in ("-1", "0", "1") for row in rows if row)
