@@ -11,7 +11,7 @@ from mmdet_diou.annotations.forms import Detections
 from mmdet_diou.report.drawing import draw_boxes
 from mmdet_diou.report.palette import LOSS_COLOURS
 
-SHARED_COLOUR = "#BBBBBB"
+SHARED_COLOUR = "#444444"
 PLAIN_ONLY_COLOUR = LOSS_COLOURS["iou"]
 DIOU_ONLY_COLOUR = LOSS_COLOURS["diou"]
 
@@ -59,6 +59,7 @@ class NMSComparison:
 
         Boxes that both keep are grey. The others are coloured, and captioned with class and score.
         """
+        rgb = rgb // 3 * 2 + 85  # paler, so that the lines show on dark and light images alike
         left = _panel(rgb, self.plain, image_index, classes, titles[0], PLAIN_ONLY_COLOUR)
         right = _panel(rgb, self.diou, image_index, classes, titles[1], DIOU_ONLY_COLOUR)
         gap = np.full((len(left), left.shape[1] // 60, 3), 255, np.uint8)

@@ -1,8 +1,8 @@
 """A run's boxes on the user's images: pictures, and COCO results with their image list."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 PICTURES, COMPARISONS = "pictures", "nms_comparison"
 RESULTS = "detections.json"
 VARIANT_RESULTS = {"plain": "detections_plain_nms.json", "diou": "detections_diou_nms.json"}
+
+# Enough to keep drawing through the next batch's forward pass. Each holds a whole image in memory.
+_PICTURES_WAITING = 8
 
 
 @dataclass(frozen=True)
@@ -77,28 +80,45 @@ def predict(
     truth = _unlabelled(files, predictor)
     folder.claim(outputs, _image_list(truth, pictures, {"run": str(run), "nms_compared": variants}))
 
-    parts: dict[str, list[Detections]] = defaultdict(list)
-    for one in predictor.predict(files, variants):
+    def save_pictures(one: "Prediction") -> None:
         name = pictures[one.index]
-        picture = _draw(one, predictor.classes, score_threshold)
-        _save(picture, folder.path / PICTURES / name)
+        _save(_draw(one, predictor.classes, score_threshold), folder.path / PICTURES / name)
         if variants:
             titles = ("Plain NMS", f"DIoU-NMS, beta {variants['diou']['beta']:g}")
             both = nms_comparison.compare_nms(**one.variants, score_threshold=score_threshold)
             drawn = both.draw(one.rgb, one.index, predictor.classes, titles)
             _save(Image.fromarray(drawn), folder.path / COMPARISONS / name)
-        for variant, found in {RESULTS: one.found, **one.variants}.items():
-            parts[variant].append(found)
+
+    own_parts, variant_parts = [], []
+    for one in _handled_in_background(save_pictures, predictor.predict(files, variants)):
+        own_parts.append(one.found)
+        variant_parts.append(one.variants)
         on_progress(one.index + 1, len(files))
 
-    joined = {name: _joined(found) for name, found in parts.items()}
-    for name, found in joined.items():
-        write_coco_results(folder.path / VARIANT_RESULTS.get(name, name), found, truth)
-    own = joined.pop(RESULTS)
+    found = _joined(own_parts)
+    write_coco_results(folder.path / RESULTS, found, truth)
+    sides = {name: _joined([part[name] for part in variant_parts]) for name in variants}
+    for name, side in sides.items():
+        write_coco_results(folder.path / VARIANT_RESULTS[name], side, truth)
     comparison = (
-        nms_comparison.compare_nms(**joined, score_threshold=score_threshold) if joined else None
+        nms_comparison.compare_nms(**sides, score_threshold=score_threshold) if sides else None
     )
-    return Predictions(list(named), pictures, predictor.classes, own, comparison)
+    return Predictions(list(named), pictures, predictor.classes, found, comparison)
+
+
+def _handled_in_background(
+    handle: Callable[["Prediction"], None], predictions: Iterable["Prediction"]
+) -> Iterator["Prediction"]:
+    """Passes ``predictions`` on, while one thread handles each. Its errors are raised here."""
+    waiting: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1) as pool:
+        for one in predictions:
+            waiting.append(pool.submit(handle, one))
+            if len(waiting) > _PICTURES_WAITING:
+                waiting.popleft().result()
+            yield one
+        for pending in waiting:
+            pending.result()
 
 
 def _draw(one: "Prediction", classes: Sequence[str], score_threshold: float) -> Image.Image:
@@ -120,8 +140,9 @@ def _save(picture: Image.Image, path: Path) -> None:
 
 
 def _joined(parts: Sequence[Detections]) -> Detections:
-    columns = ("boxes", "scores", "image_indices", "labels")
-    return Detections(*(np.concatenate([getattr(p, name) for p in parts]) for name in columns))
+    columns = zip(*((p.boxes, p.scores, p.image_indices, p.labels) for p in parts), strict=True)
+    boxes, scores, image_indices, labels = map(np.concatenate, columns)
+    return Detections(boxes, scores, image_indices, labels)
 
 
 def _unlabelled(files: Sequence[ImageFile], predictor: "Predictor") -> Annotations:

@@ -13,9 +13,7 @@ from mmdet_diou.simulation.true_gradient import true_gradient
 @inlined
 def _overhangs(pred: Box, target: Box, axis: int) -> Pair:
     """1 or 0 for the low and the high edge of ``pred``: whether it lies outside the target's."""
-    low = scalars.where(pred[axis] < target[axis], 1.0, 0.0)
-    high = scalars.where(pred[axis + 2] > target[axis + 2], 1.0, 0.0)
-    return low, high
+    return 1.0 * (pred[axis] < target[axis]), 1.0 * (pred[axis + 2] > target[axis + 2])
 
 
 @inlined
@@ -52,7 +50,7 @@ def _distance_slopes_on_axis(pred: Box, target: Box, axis: int) -> Pair:
     # Departure 3: both enclosing sides are taken to change with this axis; the sign is turned for
     # the centre, and for the size where the box overhangs the target at both ends.
     growth = 0.5 * (low + high)
-    own_growth = scalars.where(growth == 1, -1.0, growth)
+    own_growth = -1.0 if growth == 1 else growth
     return (
         twice_offset * per_diagonal + stretch * (own + other) * (high - low),
         -stretch * (own * own_growth + other * growth),

@@ -19,6 +19,11 @@ def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
+def train(config, data, folder, *options):
+    words = [f"--cfg-options={option}" for option in options]
+    command("train", config, "--data", data, "--work-dir", folder, *words)
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return shapes.generate(tmp_path_factory.mktemp("shapes"), train=16, test=3)
@@ -29,8 +34,7 @@ def run(data, tmp_path_factory):
     """Barely trained: its boxes are many and poor, which gives NMS plenty to do."""
     folder = tmp_path_factory.mktemp("run")
     options = ["train_cfg.max_epochs=1", "model.test_cfg.final_score_thr=0.0"]
-    options = [word for option in options for word in ("--cfg-options", option)]
-    command("train", "yolov3_ciou_mini", "--data", data, "--work-dir", folder, *options)
+    train("yolov3_ciou_mini", data, folder, *options)
     return folder
 
 
@@ -175,3 +179,38 @@ def test_a_mistake_is_named_and_nothing_is_written(
 def test_a_folder_that_is_no_run_is_named(photos, tmp_path):
     with pytest.raises(UserError, match="neither a checkpoint nor a run's folder"):
         command("predict", photos, photos, "--out", tmp_path / "out")
+
+
+def test_a_picture_that_cannot_be_saved_fails_the_command(run, photos, tmp_path):
+    (tmp_path / "pictures").write_text("a file in the folder's place")
+    with pytest.raises(OSError, match="pictures"):
+        command("predict", run, photos, "--out", tmp_path)
+
+
+def test_a_two_stage_run_on_coco_data_keeps_its_category_ids_and_its_beta(data, photos, tmp_path):
+    coco = {
+        "categories": [{"id": 90, "name": "<b>[/x]"}, {"id": 7, "name": "é"}],
+        "annotations": [
+            {"id": n, "image_id": n % 3, "category_id": (90, 7)[n % 2], "bbox": [9 * n, 9, 30, 40]}
+            for n in range(6)
+        ],
+    }
+    for split in ("train", "test"):
+        folder = tmp_path / "data" / split
+        folder.mkdir(parents=True)
+        coco["images"] = [{"id": n, "file_name": f"{split}_000{n}.jpg"} for n in range(3)]
+        for image in coco["images"]:
+            shutil.copy(data / "JPEGImages" / image["file_name"], folder)
+        (folder / "_annotations.coco.json").write_text(json.dumps(coco))
+    run, out, nms = tmp_path / "run", tmp_path / "out", "model.test_cfg.rcnn.nms"
+    options = ["train_cfg.max_epochs=1", f"{nms}.type=mmdet_diou.DIoUNMS", f"{nms}.beta=0.8"]
+    train("faster_rcnn_ciou_mini", tmp_path / "data", run, *options)
+
+    printed = command("predict", run, photos, "--out", out, "--compare-nms", "--score-threshold", 0)
+    categories = json.loads((out / "images.json").read_bytes())["categories"]
+    assert sorted(categories, key=lambda category: -category["id"]) == coco["categories"]
+    np.testing.assert_allclose(
+        rows(out / "detections.json", 1), rows(run / "detections.json", 0), atol=1e-3
+    )
+    assert (out / "detections.json").read_text() == (out / "detections_diou_nms.json").read_text()
+    assert "  <b>[/x]: " in printed
