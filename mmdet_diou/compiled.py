@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from mmdet_diou import geometry, scalars
 from mmdet_diou.scalars import inlined
@@ -37,6 +39,23 @@ def _sources(function: Callable[..., Any]) -> set[str]:
     return {inspect.getfile(value) for value in (geometry, scalars, *ours)}
 
 
+class _Cache(FunctionCache):
+    """numba's cache, with two changes for which it has no public option."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba watches the kernel's own file only, and would keep a stale formula.
+        index = self._cache_file
+        index._source_stamp = (index._source_stamp, sorted(map(_digest, _sources(function))))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba first imports its whole compiler and scipy.linalg, which takes many times as long
+        # as the loading. Machine code needs only the runtime.
+        rtsys.initialize(target_context)
+        with contextlib.suppress(OSError):
+            return self._load_overload(sig, target_context)
+
+
 def njit(function: Callable[..., Any]) -> Any:
     """Compile ``function`` at its first call, and keep the result on disk for later processes.
 
@@ -47,8 +66,5 @@ def njit(function: Callable[..., Any]) -> Any:
     # numba tries the package's folder, then the user's cache folder. Where neither is writable it
     # raises, and each process then compiles for itself.
     with contextlib.suppress(RuntimeError):
-        kernel.enable_caching()
-        # numba watches the kernel's own file only, and has no public way to name others.
-        index = kernel._cache._cache_file
-        index._source_stamp = (index._source_stamp, sorted(map(_digest, _sources(function))))
+        kernel._cache = _Cache(function)
     return kernel

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mmdet_diou.errors import UserError
 from mmdet_diou.models.options import refuse_stray_keys
 from mmdet_diou.ops import inputs
-from mmdet_diou.ops.loss import REDUCTIONS, fit_weight, kind_code, scaled_box_loss
+from mmdet_diou.ops.delta_loss import SQUARED, scaled_delta_loss
+from mmdet_diou.ops.loss import REDUCTIONS, kind_code, scaled_box_loss
 from mmdet_diou.registry import MODELS
 
 # As in mmdet, so that an avg_factor of 0 gives no NaN.
@@ -57,7 +57,7 @@ class _RegressionLoss(nn.Module):
             return self._scaled(pred, target, weight, reduction, factor)
         if inputs.choose("reduction", reduction, REDUCTIONS) == "sum":
             raise UserError("avg_factor cannot be used with reduction='sum'. Use 'mean'.")
-        if isinstance(avg_factor, Tensor):
+        if isinstance(avg_factor, Tensor) and not _is_plain_number(avg_factor):
             return self._scaled(pred, target, weight, "sum", factor) / (avg_factor + _EPS)
         return self._scaled(pred, target, weight, "sum", factor / (float(avg_factor) + _EPS))
 
@@ -70,6 +70,11 @@ class _RegressionLoss(nn.Module):
         return f"loss_weight={self.loss_weight}"
 
 
+def _is_plain_number(tensor: Tensor) -> bool:
+    """Whether reading it neither waits for a device nor loses a gradient."""
+    return tensor.ndim == 0 and not tensor.requires_grad and inputs.runs_compiled(tensor)
+
+
 def _not_negative(name: str, value: Any) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
         raise UserError(f"{name} must be a number, 0 or more, not {value!r}.")
@@ -80,33 +85,19 @@ class _DeltaLoss(_RegressionLoss):
     """A loss on each coordinate by itself: ``"none"`` keeps the last dimension."""
 
     takes_boxes = False
-
-    def _of_errors(self, errors: Tensor) -> Tensor:
-        raise NotImplementedError
+    beta: float
 
     def _scaled(
         self, pred: Tensor, target: Tensor, weight: Tensor | None, reduction: str, factor: float
     ) -> Tensor:
-        if pred.shape != target.shape:
-            pred, target = inputs.broadcast(pred, target)
-        errors = pred.to(inputs.working_dtype(pred, target)) - target
-        if weight is None:
-            losses = self._of_errors(errors)
-        else:
-            weight = fit_weight(weight, errors.shape)
-            weight = weight if weight.ndim == errors.ndim else weight.unsqueeze(-1)
-            losses = self._of_errors(errors.where(weight.bool(), 0)) * weight
-        if inputs.choose("reduction", reduction, REDUCTIONS) == "mean":
-            factor /= max(1, losses.numel())
-        return (losses if reduction == "none" else losses.sum()) * factor
+        return scaled_delta_loss(pred, target, self.beta, weight, reduction, factor)
 
 
 @MODELS.register_module()
 class MSELoss(_DeltaLoss):
     """The squared error of each encoded coordinate."""
 
-    def _of_errors(self, errors: Tensor) -> Tensor:
-        return errors * errors
+    beta = SQUARED
 
 
 @MODELS.register_module()
@@ -118,10 +109,6 @@ class SmoothL1Loss(_DeltaLoss):
     ) -> None:
         super().__init__(reduction, loss_weight, **stray)
         self.beta = _not_negative("beta", beta)
-
-    def _of_errors(self, errors: Tensor) -> Tensor:
-        zeros = torch.zeros_like(errors)
-        return functional.smooth_l1_loss(errors, zeros, reduction="none", beta=self.beta)
 
 
 class _OverlapLoss(_RegressionLoss):

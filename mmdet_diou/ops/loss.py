@@ -1,5 +1,6 @@
 """The IoU-family losses. Value and gradient come from one pass, and make one node of the graph."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def scaled_box_loss(
             weight = weight.mean(-1) if weight.ndim == pred.ndim else weight
             losses = weight * scaled_box_loss(pred, target, kind, weight != 0, "none", factor)
             return losses.sum() if summed else losses
-    return _BoxLoss.apply(pred, target, (kind, weight, factor, summed))
+    return ClosedFormLoss.apply(pred, target, _evaluate, (kind, weight, factor, summed))
 
 
 def fit_weight(weight: Tensor, shape: torch.Size) -> Tensor:
@@ -107,19 +108,29 @@ def _evaluate(
     return torch.from_numpy(losses), torch.from_numpy(gradients)
 
 
-class _BoxLoss(torch.autograd.Function):
+class ClosedFormLoss(torch.autograd.Function):
+    """A symmetric loss, from ``evaluate(pred, target, *options)``: its value and its gradient."""
+
     @staticmethod
-    def forward(ctx: Any, pred: Tensor, target: Tensor, options: tuple[Any, ...]) -> Tensor:
-        losses, by_pred = _evaluate(pred, target, *options)
-        by_target = _evaluate(target, pred, *options)[1] if ctx.needs_input_grad[1] else None
+    def forward(
+        ctx: Any,
+        pred: Tensor,
+        target: Tensor,
+        evaluate: Callable[..., tuple[Tensor, Tensor]],
+        options: tuple[Any, ...],
+    ) -> Tensor:
+        losses, by_pred = evaluate(pred, target, *options)
+        by_target = evaluate(target, pred, *options)[1] if ctx.needs_input_grad[1] else None
         ctx.save_for_backward(by_pred, by_target)
         return losses
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         if torch.is_grad_enabled():
             raise UserError("The box losses have no second derivative: drop create_graph=True.")
         by_pred, by_target = ctx.saved_tensors
-        if upstream.ndim:
+        if upstream.ndim == 0 and inputs.runs_compiled(upstream) and upstream.item() == 1:
+            return by_pred, by_target, None, None
+        if 0 < upstream.ndim < by_pred.ndim:
             upstream = upstream.unsqueeze(-1)
-        return by_pred * upstream, None if by_target is None else by_target * upstream, None
+        return by_pred * upstream, None if by_target is None else by_target * upstream, None, None

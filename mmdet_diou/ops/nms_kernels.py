@@ -5,11 +5,13 @@ lie side by side, a row for each coordinate, so that one vector instruction test
 overlap exceeds IoU, so the vector loop needs only IoU, and the full formula runs on its few hits.
 """
 
+import math
+
 import numpy as np
 
 from mmdet_diou import geometry, scalars
 from mmdet_diou.compiled import inlined, njit
-from mmdet_diou.geometry import ZERO, Box, Number
+from mmdet_diou.geometry import DIOU, HALF, ONE, ZERO, Box, Number
 from mmdet_diou.ops import nms_variants
 from mmdet_diou.ops.pair_kernels import box_at
 
@@ -127,6 +129,16 @@ def _last_hit(kept: np.ndarray, start: int, count: int, box: Box, threshold: Num
     return last
 
 
+@inlined
+def _suppresses(kind: int, kept: Box, box: Box, beta: Number, threshold: Number) -> bool:
+    if kind == DIOU and HALF < beta < ONE:
+        # R ** beta is then below √R, which settles most cases at a fraction of a power's cost.
+        root = math.sqrt(geometry.centre_distance(scalars, kept, box))
+        if geometry.iou(scalars, kept, box) - root > threshold:
+            return True
+    return geometry.overlap(scalars, kind, kept, box, beta) > threshold
+
+
 @njit
 def greedy(
     boxes: np.ndarray,
@@ -151,7 +163,7 @@ def greedy(
         while start < end and not dropped:
             hit = _last_hit(kept, start, min(_STRIDE, _padded(end - start)), box, limit)
             while hit >= 0:
-                if geometry.overlap(scalars, kind, _column(kept, start + hit), box, power) > limit:
+                if _suppresses(kind, _column(kept, start + hit), box, power, limit):
                     dropped = True
                     break
                 hit = _last_hit(kept, start, hit, box, limit)

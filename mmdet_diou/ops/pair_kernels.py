@@ -10,8 +10,8 @@ from mmdet_diou import geometry, scalars
 from mmdet_diou.compiled import inlined, njit
 from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, ONE, ZERO, Box, Number
 
-# Rows at a time: few enough that most runs of unweighted rows are skipped.
-_BLOCK = 128
+# Rows at a time: few enough that, where positives are rare, many blocks have none and are skipped.
+_BLOCK = 64
 _QUARTER = np.float32(1 / 4)
 # Eight coordinates times this add up to at most a quarter of the largest float.
 _HEADROOM = np.float32(1 / 32)

@@ -16,9 +16,8 @@ from mmengine.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmdet_diou.errors import UserError, suggest
+from mmdet_diou.errors import UserError
 
-_KNOWN_TYPES = ("nms", "soft_nms", "mmdet_diou.NMS", "mmdet_diou.DIoUNMS")
 _MOVED = "_mmdet_diou_moved_boxes"
 
 
@@ -27,7 +26,10 @@ def _build(options: tuple[tuple[str, Any], ...]) -> Callable[..., tuple[Tensor, 
     name = config["type"]
     with TASK_UTILS.switch_scope_and_registry(config.get("_scope_")) as registry:
         if isinstance(name, str) and registry.get(name) is None:
-            raise UserError(f"Unknown NMS type {name!r}. {suggest(name, _KNOWN_TYPES)}")
+            raise UserError(
+                f"Unknown NMS type {name!r}. DIoU-NMS is 'mmdet_diou.DIoUNMS' and plain NMS is "
+                "'mmdet_diou.NMS'; mmcv's own are 'nms' and 'soft_nms'."
+            )
         return registry.build(config)
 
 
@@ -84,9 +86,10 @@ def repair(module: ModuleType) -> None:
         nms_cfg: dict[str, Any] | None,
         class_agnostic: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        if nms_cfg is None or not is_registered(nms_cfg.get("type")):
+        if nms_cfg is None or not is_registered(nms_type := nms_cfg.get("type")):
             return stock(boxes, scores, idxs, nms_cfg, class_agnostic)
-        config = dict(dict.items(nms_cfg))
+        # A ConfigDict's own `items` is slow, since it looks for lazy imports in every value.
+        config = dict(dict.items(nms_cfg), type=nms_type)
         config.pop("split_thr", None)
         labels = None if config.pop("class_agnostic", class_agnostic) else idxs
         nms = _component(config)

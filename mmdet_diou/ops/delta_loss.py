@@ -1,0 +1,78 @@
+"""The baseline losses, on each encoded coordinate by itself: squared error and smooth L1."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdet_diou import scalars
+from mmdet_diou.compiled import inlined, njit
+from mmdet_diou.geometry import HALF, TWO, ZERO, Namespace, Number, Pair, constant
+from mmdet_diou.ops import inputs
+from mmdet_diou.ops.loss import REDUCTIONS, ClosedFormLoss, fit_weight
+
+# In place of smooth L1's beta, which is never negative.
+SQUARED = -1.0
+
+
+def scaled_delta_loss(
+    pred: Tensor, target: Tensor, beta: float, weight: Tensor | None, reduction: str, factor: float
+) -> Tensor:
+    """``factor`` times the loss of each number. ``weight`` may lack the last dimension."""
+    if pred.shape != target.shape:
+        pred, target = inputs.broadcast(pred, target)
+    if inputs.choose("reduction", reduction, REDUCTIONS) == "mean":
+        factor /= max(1, pred.numel())
+    summed = reduction != "none"
+    if weight is not None:
+        weight = fit_weight(weight, pred.shape)
+        if weight.ndim < pred.ndim:
+            weight = weight.unsqueeze(-1).expand(pred.shape)
+        if weight.requires_grad:
+            losses = weight * scaled_delta_loss(pred, target, beta, weight != 0, "none", factor)
+            return losses.sum() if summed else losses
+    return ClosedFormLoss.apply(pred, target, _evaluate, (beta, weight, factor, summed))
+
+
+@inlined
+def _loss_and_slope(xp: Namespace, beta: Number, error: Number, weight: Number) -> Pair:
+    error = xp.where(weight == ZERO, ZERO, error)
+    if beta < ZERO:
+        return weight * (error * error), weight * (TWO * error)
+    linear = abs(error) >= beta
+    slope = xp.where(linear, xp.sign(error), error / beta)
+    return weight * xp.where(linear, abs(error) - HALF * beta, HALF * error * slope), weight * slope
+
+
+@njit
+def _fill(
+    beta: float,
+    pred: np.ndarray,
+    target: np.ndarray,
+    weight: np.ndarray,
+    factor: float,
+    losses: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    for i in range(len(pred)):
+        error = pred[i] - target[i]
+        scale = constant(factor, error) * weight[i] if len(weight) else constant(factor, error)
+        losses[i], slopes[i] = _loss_and_slope(scalars, constant(beta, error), error, scale)
+
+
+def _evaluate(
+    pred: Tensor, target: Tensor, beta: float, weight: Tensor | None, factor: float, summed: bool
+) -> tuple[Tensor, Tensor]:
+    dtype = inputs.working_dtype(pred, target)
+    if not inputs.runs_compiled(pred):
+        errors = pred.to(dtype) - target.to(dtype)
+        scale = errors.new_full((), factor) if weight is None else weight.to(dtype) * factor
+        values, gradients = _loss_and_slope(torch, beta, errors, scale)
+        return (values.sum() if summed else values), gradients
+    preds, targets = inputs.flat_array(pred, dtype), inputs.flat_array(target, dtype)
+    weights = preds[:0] if weight is None else inputs.flat_array(weight, dtype)
+    slopes = np.empty(pred.shape, preds.dtype)
+    losses = np.empty_like(slopes)
+    _fill(beta, preds, targets, weights, factor, losses.ravel(), slopes.ravel())
+    return torch.from_numpy(np.asarray(losses.sum()) if summed else losses), torch.from_numpy(
+        slopes
+    )
