@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from mmdet.registry import MODELS
 from mmengine.config import ConfigDict
+from mmengine.logging import MMLogger
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 from torchvision.ops import box_iou
@@ -25,8 +26,9 @@ class Setting:
 
     def __str__(self) -> str:
         size = f"{self.width} × {self.height}"
+        classes = f"{self.classes} classes" if self.classes > 1 else "one class"
         layout = ", channels last" if self.channels_last else ""
-        return f"{self.batch} × {size}, {self.classes} classes{layout}"
+        return f"{self.batch} × {size}, {classes}{layout}"
 
 
 def yolov3_config() -> dict:
@@ -72,6 +74,7 @@ class Workload:
 
     def __init__(self, setting: Setting, device: str) -> None:
         init_default_scope("mmdet")
+        MMLogger.get_current_instance().setLevel("WARNING")
         torch.manual_seed(0)
         self.setting, self.is_yolo = setting, setting.detector == "YOLOv3"
         config = yolov3_config() if self.is_yolo else ssd_config(setting.mini)

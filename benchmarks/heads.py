@@ -63,7 +63,10 @@ class _CopiesToHost(TorchFunctionMode):
 
 
 def count(step: Callable[[], object]) -> tuple[int, int]:
-    """The operations and the host synchronisations of a step."""
+    """The operations and the host synchronisations of a step.
+
+    A synchronisation here is a read of the device's values. Small uploads are not counted.
+    """
     step()  # Fills caches.
     with _Operations() as operations, _CopiesToHost() as copies:
         step()
@@ -76,7 +79,8 @@ def _same_detections(ours: list[InstanceData], theirs: list[InstanceData]) -> No
         torch.testing.assert_close(found.bboxes.sum(0), expected.bboxes.sum(0), rtol=1e-4, atol=0)
 
 
-def _loss_rows(settings: Settings, workload: Workload, name: str) -> Iterator[Row]:
+def _loss_rows(settings: Settings, workload: Workload) -> Iterator[Row]:
+    name = workload.setting.detector
     ours, stock = (partial(workload.loss_step, h) for h in (workload.ours(CIOU), workload.stock))
     if not workload.is_yolo:
         # The stock head has one loss only; with that one, ours gives the same.
@@ -96,8 +100,8 @@ def _loss_rows(settings: Settings, workload: Workload, name: str) -> Iterator[Ro
     yield Row(work, waits, goal=2, unit="synchronisations", note=f"mmdet: {stock_waits}")
 
 
-def _detection_rows(settings: Settings, workload: Workload, name: str) -> Iterator[Row]:
-    head = workload.ours()
+def _detection_rows(settings: Settings, workload: Workload) -> Iterator[Row]:
+    name, head = workload.setting.detector, workload.ours()
     if workload.is_yolo:
         paper = dict(final_score_thr=0.005)
         nearest = dict(conf_thr=0.005, score_thr=0.005, **UNCAPPED)
@@ -117,5 +121,5 @@ def _detection_rows(settings: Settings, workload: Workload, name: str) -> Iterat
 def run(settings: Settings) -> Iterator[Row]:
     for setting in PAPERS + OTHERS:
         workload = Workload(setting, settings.device)
-        yield from _loss_rows(settings, workload, setting.detector)
-        yield from _detection_rows(settings, workload, setting.detector)
+        yield from _loss_rows(settings, workload)
+        yield from _detection_rows(settings, workload)

@@ -5,35 +5,28 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor
 
+from mmdet_diou import geometry
 from mmdet_diou.models.heads import kernels
 from mmdet_diou.models.heads.objects import Objects
 from mmdet_diou.models.heads.priors import PriorGrid, Slots, select_slots
+from mmdet_diou.ops.pair_tensors import corners
 
 
 @lru_cache(maxsize=12)
-def _anchor_tables(grid: PriorGrid) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """For each anchor: its size, its level's stride and last cell, the steps in prior index from
-    one cell to the next, all four as (x, y); and its prior index in the first cell."""
-    sizes, strides, last_cells, steps, firsts = [], [], [], [], []
+def _anchor_tables(grid: PriorGrid) -> tuple[Tensor, Tensor]:
+    """Each anchor's size; and its level's stride, last cell and step in prior index from one cell
+    to the next, all as x and y, followed by its prior index in the first cell."""
+    sizes, layouts = [], []
     for level, (rows, columns) in enumerate(grid.map_sizes):
         anchors = grid.generator.base_anchors[level].tolist()
+        strides, first = grid.generator.strides[level], sum(grid.level_sizes[:level])
+        steps = len(anchors), len(anchors) * columns
         for index, (x1, y1, x2, y2) in enumerate(anchors):
             sizes.append((x2 - x1, y2 - y1))
-            strides.append(grid.generator.strides[level])
-            last_cells.append((columns - 1, rows - 1))
-            steps.append((len(anchors), len(anchors) * columns))
-            firsts.append(sum(grid.level_sizes[:level]) + index)
-    device = grid.boxes.device
-    return (
-        torch.tensor(sizes, device=device),
-        torch.tensor(strides, device=device),
-        torch.tensor(last_cells, device=device),
-        torch.tensor(steps, device=device),
-        torch.tensor(firsts, device=device),
-    )
+            layouts.append((*strides, columns - 1, rows - 1, *steps, first + index))
+    return grid.boxes.new_tensor(sizes), grid.levels.new_tensor(layouts)
 
 
 def assign_by_shape(grid: PriorGrid, objects: Objects, num_images: int) -> tuple[Slots, Tensor]:
@@ -42,28 +35,29 @@ def assign_by_shape(grid: PriorGrid, objects: Objects, num_images: int) -> tuple
     Returns the positive slots and the index of each one's object. Of equally good anchors the
     first wins; of objects that want one slot the last does, as in Darknet.
     """
-    anchor_sizes, strides, last_cells, steps, firsts = _anchor_tables(grid)
+    anchor_sizes, layouts = _anchor_tables(grid)
     low, high = objects.boxes.split(2, dim=1)
     sizes = (high - low)[:, None]
     shared = torch.minimum(sizes, anchor_sizes).prod(2)
     anchors = (shared / (sizes.prod(2) + anchor_sizes.prod(1) - shared)).argmax(1)
 
+    strides, last_cells, steps, firsts = layouts[anchors].split(2, dim=1)
     # A centre on the image's right or bottom edge belongs to the last cell, not the one past it.
-    cells = ((low + high) * 0.5 / strides[anchors]).long().clamp_(min=0)
-    cells = torch.minimum(cells, last_cells[anchors])
-    priors = firsts[anchors] + (cells * steps[anchors]).sum(1)
+    cells = torch.minimum(((low + high) * 0.5 / strides).long().clamp_(min=0), last_cells)
+    priors = torch.cat([firsts, cells * steps], 1).sum(1)
 
-    keys, order = (priors * num_images + objects.images).sort(stable=True)
-    is_last = keys.diff(append=keys.new_full((1,), -1)) != 0
-    slots, chosen = select_slots(grid, num_images, objects.images[order], priors[order], is_last)
-    return slots, order[chosen]
+    keys = priors.add(objects.images, alpha=len(grid))
+    indices = torch.arange(len(keys), device=keys.device)
+    owners = keys.new_zeros(num_images * len(grid)).scatter_reduce_(0, keys, indices, "amax")
+    return select_slots(grid, num_images, objects.images, priors, owners[keys] == indices)
 
 
 def overlaps_an_object(boxes: Tensor, objects: Objects, threshold: float) -> Tensor:
     """Which of (B, N, 4) boxes have an IoU above ``threshold`` with an object of their image."""
     hits = boxes.new_zeros(boxes.shape[:2])
     for _, chunk in objects.chunks(boxes.shape[1]):
-        overlaps = bbox_overlaps(chunk.boxes[:, None], boxes[chunk.images])[:, 0]
+        own_image = corners(boxes[chunk.images])
+        overlaps = geometry.iou(torch, corners(chunk.boxes[:, None]), own_image)
         hits.index_add_(0, chunk.images, (overlaps > threshold).to(hits.dtype))
     return hits > 0
 
@@ -81,7 +75,7 @@ def predicts_an_object(
     for outputs, anchors, stride in zip(levels, grid.generator.base_anchors, strides, strict=True):
         near = np.zeros((len(outputs), *outputs.shape[3:], len(anchors)), bool)
         kernels.mark_boxes_near_objects(
-            outputs.numpy(), anchors.numpy(), stride, boxes, images, threshold, near
+            outputs.detach().numpy(), anchors.numpy(), stride, boxes, images, threshold, near
         )
         marks.append(near.reshape(len(near), -1))
     return torch.from_numpy(np.concatenate(marks, axis=1))

@@ -19,6 +19,29 @@ def cap(cfg: Mapping[str, Any], key: str) -> int | None:
     return None if limit is None or limit < 0 else limit
 
 
+def thinned(passes: Tensor, scores: Tensor, limit: int | None) -> Tensor:
+    """The (R, C) mask ``passes``, less some that are not among their column's ``limit`` best.
+
+    Early in training every score passes, and selecting first spares :func:`best_first` most of its
+    sorting.
+    """
+    if (
+        not limit
+        or len(passes) <= 2 * limit
+        or passes.count_nonzero() <= 2 * limit * passes.shape[1]
+    ):
+        return passes
+    best = torch.where(passes, scores, -1.0).topk(limit, dim=0, sorted=False).values
+    return passes & (scores >= best.amin(0))
+
+
+def thinned_overall(passes: Tensor, scores: Tensor, limit: int | None) -> Tensor:
+    """:func:`thinned`, with one limit for all columns together."""
+    if not limit:
+        return passes
+    return thinned(passes.reshape(-1, 1), scores.reshape(-1, 1), limit).view_as(passes)
+
+
 def best_first(scores: Tensor, limit: int | None, groups: Tensor | None = None) -> Tensor:
     """Indices of the ``limit`` best scores in each group, by group and then by falling score.
 

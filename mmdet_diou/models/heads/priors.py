@@ -49,9 +49,8 @@ def _prior_grid(
     for level, (rows, columns) in enumerate(map_sizes):
         stride_x, stride_y = generator.strides[level]
         counts = rows, columns, generator.num_base_priors[level]
-        y, x, anchors = torch.meshgrid(
-            [torch.arange(n, device=device) for n in counts], indexing="ij"
-        )
+        ranges = [torch.arange(count, device=device) for count in counts]
+        y, x, anchors = torch.meshgrid(ranges, indexing="ij")
         table = torch.full_like(x, level), y * columns + x, anchors, x * stride_x, y * stride_y
         tables.append(torch.stack(table).flatten(1).long())
     table, sizes = torch.cat(tables, 1), tuple(map(len, boxes))
@@ -91,7 +90,7 @@ def select_slots(
 
     This costs one host synchronisation.
     """
-    keys = priors * num_images + images
+    keys = images.add(priors, alpha=num_images)
     if wanted is not None:
         keys = torch.where(wanted, keys, len(grid) * num_images)
     keys, order = keys.flatten().sort(stable=True)
@@ -107,9 +106,8 @@ def slots_by_image(grid: PriorGrid, wanted: Tensor) -> tuple[Slots, list[int]]:
     """Where a (B, N) mask is true, image by image, and how many slots each image has."""
     images, priors = wanted.nonzero().unbind(1)
     by_prior, order = select_slots(grid, len(wanted), images, priors, None)
-    places = torch.empty_like(order).scatter_(
-        0, order, torch.arange(len(order), device=order.device)
-    )
+    places = torch.empty_like(order)
+    places[order] = torch.arange(len(order), device=order.device)
     counts = images.bincount(minlength=len(wanted)).tolist()
     return Slots(images, priors, by_prior.by_level, places), counts
 
@@ -132,8 +130,11 @@ def at_least_float32(values: Tensor) -> Tensor:
 
 def read_channel(maps: Sequence[Tensor], width: int, channel: int) -> Tensor:
     """One of each prior's ``width`` outputs, as (B, N)."""
-    levels = [by_anchor(level_map, width)[:, :, channel] for level_map in maps]
-    return at_least_float32(in_prior_order(levels))
+    return _channel([by_anchor(level_map, width) for level_map in maps], channel)
+
+
+def _channel(views: Sequence[Tensor], channel: int) -> Tensor:
+    return at_least_float32(in_prior_order([view[:, :, channel] for view in views]))
 
 
 def read_slots(maps: Sequence[Tensor], width: int, slots: Slots) -> Tensor:
@@ -158,17 +159,18 @@ class _Read(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor | None]:
         ctx.slots, ctx.width, ctx.channel = slots, width, channel
         ctx.layouts = [(each.shape, each.dtype, _memory_format(each)) for each in maps]
+        views = [by_anchor(level_map, width) for level_map in maps]
         rows = [
-            by_anchor(level_map, width)[images, anchors, :, cells]
-            for level_map, (images, anchors, cells) in zip(maps, slots.by_level, strict=True)
+            view[images, anchors, :, cells]
+            for view, (images, anchors, cells) in zip(views, slots.by_level, strict=True)
         ]
-        dense = None if channel is None else read_channel(maps, width, channel)
+        dense = None if channel is None else _channel(views, channel)
         return at_least_float32(torch.cat(rows)), dense
 
     @staticmethod
     def backward(ctx: Any, rows_grad: Tensor, dense_grad: Tensor) -> tuple[Tensor | None, ...]:
         level_grads = rows_grad.split([len(images) for images, _, _ in ctx.slots.by_level])
-        grads, start = [], 0
+        grads, views = [], []
         for (shape, dtype, memory_format), (images, anchors, cells), level_grad in zip(
             ctx.layouts, ctx.slots.by_level, level_grads, strict=True
         ):
@@ -177,13 +179,12 @@ class _Read(torch.autograd.Function):
             ).zero_()
             view = by_anchor(grad, ctx.width)
             view[images, anchors, :, cells] = level_grad.to(dtype)
-            if ctx.channel is not None:
-                batch, num_anchors, _, num_cells = view.shape
-                stop = start + num_anchors * num_cells
-                level = dense_grad[:, start:stop].reshape(batch, num_cells, num_anchors)
-                view[:, :, ctx.channel].add_(level.transpose(1, 2))
-                start = stop
             grads.append(grad)
+            views.append(view)
+        if ctx.channel is not None:
+            levels = dense_grad.split([view.shape[1] * view.shape[3] for view in views], dim=1)
+            for view, level in zip(views, levels, strict=True):
+                view[:, :, ctx.channel].add_(level.unflatten(1, (-1, view.shape[1])).mT)
         return None, None, None, *grads
 
 

@@ -13,7 +13,14 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmdet_diou.models.heads.background import background_losses, may_score_above
-from mmdet_diou.models.heads.detections import best_first, cap, decode_batch, finish_image
+from mmdet_diou.models.heads.detections import (
+    best_first,
+    cap,
+    decode_batch,
+    finish_image,
+    thinned,
+    thinned_overall,
+)
 from mmdet_diou.models.heads.loss_inputs import anchor_box_loss, takes_boxes
 from mmdet_diou.models.heads.max_iou_assignment import (
     BACKGROUND,
@@ -102,7 +109,7 @@ class SSDHead(stock.SSDHead):
         if (positive_weight := self.train_cfg.get("pos_weight", -1)) > 0:
             class_losses = class_losses * torch.where(matched >= 0, positive_weight, 1.0)
 
-        rows = (matched < 0).argsort(stable=True)[: sum(positive_counts)]
+        rows = (matched < 0).byte().argsort(stable=True)[: sum(positive_counts)]
         deltas = read_slots(bbox_preds, self.bbox_coder.encode_size, slots).index_select(0, rows)
         anchors, targets = grid.boxes[slots.priors[rows]], objects.boxes[matched[rows]]
         return dict(
@@ -152,7 +159,6 @@ class SSDHead(stock.SSDHead):
         """Each image's detections."""
         cfg = self.test_cfg if cfg is None else cfg
         threshold = cfg.get("score_thr", 0)
-        per_class, per_level = cap(cfg, "nms_pre_per_class"), cap(cfg, "nms_pre")
         grid = prior_grid(self.prior_generator, cls_scores)
 
         likely = may_score_above(cls_scores, self.cls_out_channels, threshold)
@@ -163,21 +169,31 @@ class SSDHead(stock.SSDHead):
             self.bbox_coder, grid.boxes[slots.priors], deltas, counts, batch_img_metas
         )
 
+        per_image = all_boxes, all_scores.split(counts), grid.levels[slots.priors].split(counts)
         detections = []
-        for img_meta, boxes, scores, priors in zip(
-            batch_img_metas,
-            all_boxes,
-            all_scores.split(counts),
-            slots.priors.split(counts),
-            strict=True,
-        ):
-            rows, labels = (scores > threshold).nonzero().unbind(1)
-            if per_class is not None and len(rows) > per_class:
-                best = best_first(scores[rows, labels], per_class, labels)
-                rows, labels = rows[best], labels[best]
-            if not with_nms or (per_level is not None and len(rows) > per_level):
-                best = best_first(scores[rows, labels], per_level, grid.levels[priors[rows]])
-                rows, labels = rows[best], labels[best]
+        for img_meta, boxes, scores, levels in zip(batch_img_metas, *per_image, strict=True):
+            rows, labels = _candidates(scores, levels, cfg, ranked=not with_nms)
             candidates = boxes.index_select(0, rows), scores[rows, labels], labels
             detections.append(finish_image(*candidates, img_meta, cfg, rescale, with_nms))
         return detections
+
+
+def _candidates(scores: Tensor, levels: Tensor, cfg: dict, ranked: bool) -> tuple[Tensor, Tensor]:
+    """The rows and labels in one image's (R, C) scores that go on to NMS."""
+    per_class, per_level = cap(cfg, "nms_pre_per_class"), cap(cfg, "nms_pre")
+    passes = scores > cfg.get("score_thr", 0)
+    if per_class is not None:
+        passes = thinned(passes, scores, per_class)
+    elif per_level is not None and passes.count_nonzero() > 8 * per_level:
+        sizes = levels.bincount().tolist()
+        parts = zip(passes.split(sizes), scores.split(sizes), strict=True)
+        passes = torch.cat([thinned_overall(*part, per_level) for part in parts])
+
+    rows, labels = passes.nonzero().unbind(1)
+    if per_class is not None and len(rows) > per_class:
+        best = best_first(scores[rows, labels], per_class, labels)
+        rows, labels = rows[best], labels[best]
+    if ranked or (per_level is not None and len(rows) > per_level):
+        best = best_first(scores[rows, labels], per_level, levels[rows])
+        rows, labels = rows[best], labels[best]
+    return rows, labels

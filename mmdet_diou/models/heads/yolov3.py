@@ -1,6 +1,7 @@
 """YOLOv3's head with Darknet's assignment and a box loss of the config's choice."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from mmdet_diou.models.heads.darknet_assignment import (
     overlaps_an_object,
     predicts_an_object,
 )
-from mmdet_diou.models.heads.detections import best_first, cap, finish_image
+from mmdet_diou.models.heads.detections import best_first, cap, finish_image, thinned_overall
 from mmdet_diou.models.heads.loss_inputs import summed_loss, takes_boxes
 from mmdet_diou.models.heads.objects import Objects
 from mmdet_diou.models.heads.priors import (
@@ -113,9 +114,8 @@ class YOLOV3Head(stock.YOLOV3Head):
         self, grid: PriorGrid, priors: Tensor, outputs: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The positives' prediction, target and weight, in the form that ``loss_bbox`` takes."""
-        anchors, strides = grid.boxes[priors], self._strides(grid)[priors]
         if self.reg_decoded_bbox:
-            return self._decode(anchors, outputs, strides), targets, None
+            return self._decode(grid, priors, outputs), targets, None
         offsets, log_scales = outputs.split(2, dim=1)
         encoded = torch.cat([offsets.sigmoid(), log_scales], 1)
         rows, columns = grid.map_sizes[-1]
@@ -123,7 +123,8 @@ class YOLOV3Head(stock.YOLOV3Head):
         areas = (targets[:, 2:] - targets[:, :2]).prod(1, keepdim=True) / input_area
         # The clamp keeps the weight positive for a box that reaches far outside the input.
         weights = (2 - areas.clamp(max=1)).expand(-1, 4)
-        return encoded, self.bbox_coder.encode(anchors, targets, strides[:, 0]), weights
+        strides = _frames(grid, tuple(self.featmap_strides))[priors, -1]
+        return encoded, self.bbox_coder.encode(grid.boxes[priors], targets, strides), weights
 
     @torch.no_grad()
     def _near_an_object(
@@ -131,25 +132,24 @@ class YOLOV3Head(stock.YOLOV3Head):
     ) -> Tensor:
         """(B, N): which priors predict a box too like an object's to be called background."""
         threshold = float(self.train_cfg.get("ignore_iou_thr", 0.5))
-        levels = [
-            level.detach().unflatten(1, (-1, self.num_attrib))[:, :, :4].float()
-            for level in pred_maps
-        ]
+        levels = [each.unflatten(1, (-1, self.num_attrib))[:, :, :4].float() for each in pred_maps]
         if inputs.runs_compiled(levels[0]) and type(self.bbox_coder) is YOLOBBoxCoder:
             return predicts_an_object(levels, grid, self.featmap_strides, objects, threshold)
         outputs = torch.cat([level.permute(0, 3, 4, 1, 2).flatten(1, 3) for level in levels], 1)
-        boxes = self._decode(grid.boxes, outputs, self._strides(grid))
-        return overlaps_an_object(boxes, objects, threshold)
+        return overlaps_an_object(self._decode(grid, slice(None), outputs), objects, threshold)
 
-    def _strides(self, grid: PriorGrid) -> Tensor:
-        """(N, 1): the stride of each prior."""
-        strides = torch.tensor(self.featmap_strides, dtype=torch.float32)
-        return strides.to(grid.boxes.device, non_blocking=True)[grid.levels, None]
-
-    def _decode(self, anchors: Tensor, outputs: Tensor, strides: Tensor) -> Tensor:
+    def _decode(self, grid: PriorGrid, priors: Tensor | slice, outputs: Tensor) -> Tensor:
+        """Boxes in pixels, from the (..., 4) raw outputs of the given priors."""
+        frames = _frames(grid, tuple(self.featmap_strides))[priors]
+        centres, half_sides, strides = frames.split(2, dim=1)
         offsets, log_scales = outputs.split(2, dim=-1)
-        encoded = torch.cat([offsets.sigmoid(), log_scales.clamp(max=_MAX_LOG_SCALE)], -1)
-        return get_box_tensor(self.bbox_coder.decode(anchors, encoded, strides))
+        offsets, log_scales = offsets.sigmoid(), log_scales.clamp(max=_MAX_LOG_SCALE)
+        if type(self.bbox_coder) is not YOLOBBoxCoder:
+            encoded = torch.cat([offsets, log_scales], -1)
+            return get_box_tensor(self.bbox_coder.decode(grid.boxes[priors], encoded, strides))
+        # The coder's arithmetic, in a third of its operations.
+        centres, half_sides = centres + (offsets - 0.5) * strides, half_sides * log_scales.exp()
+        return torch.cat([centres - half_sides, centres + half_sides], -1)
 
     @torch.no_grad()
     def predict_by_feat(
@@ -162,7 +162,7 @@ class YOLOV3Head(stock.YOLOV3Head):
     ) -> list[InstanceData]:
         """Each image's detections. ``pred_maps`` stay as they are, so they can be used again."""
         cfg = self.test_cfg if cfg is None else cfg
-        final_threshold = cfg.get("final_score_thr")
+        final_threshold, limit = cfg.get("final_score_thr"), cap(cfg, "nms_pre")
         grid = prior_grid(self.prior_generator, pred_maps)
 
         # Objectness bounds the final score, so it rules out most priors before anything is read.
@@ -171,7 +171,7 @@ class YOLOV3Head(stock.YOLOV3Head):
         slots, counts = slots_by_image(grid, likely)
         images, priors = slots.images, slots.priors
         outputs = read_slots(pred_maps, self.num_attrib, slots)
-        boxes = self._decode(grid.boxes[priors], outputs[:, :4], self._strides(grid)[priors])
+        boxes = self._decode(grid, priors, outputs[:, :4])
 
         per_image = (each.split(counts) for each in (boxes, objectness[images, priors], outputs))
         detections = []
@@ -183,13 +183,20 @@ class YOLOV3Head(stock.YOLOV3Head):
             passes = class_scores > cfg.get("score_thr", 0)
             if final_threshold is not None:
                 passes &= scores > final_threshold
-            rows, labels = passes.nonzero().unbind(1)
-            limit = cap(cfg, "nms_pre")
+            # mmdet ranks by the class score alone.
+            ranking = class_scores if final_threshold is None else scores
+            rows, labels = thinned_overall(passes, ranking, limit).nonzero().unbind(1)
             if not with_nms or (limit is not None and len(rows) > limit):
-                # mmdet ranks by the class score alone.
-                ranking = class_scores if final_threshold is None else scores
                 best = best_first(ranking[rows, labels], limit)
                 rows, labels = rows[best], labels[best]
             candidates = image_boxes[rows], scores[rows, labels], labels
             detections.append(finish_image(*candidates, img_meta, cfg, rescale, with_nms))
         return detections
+
+
+@lru_cache(maxsize=12)
+def _frames(grid: PriorGrid, strides: tuple[int, ...]) -> Tensor:
+    """(N, 5): each prior's centre, half of its width and height, and its stride."""
+    low, high = grid.boxes.split(2, dim=1)
+    stride = grid.boxes.new_tensor(strides)[grid.levels, None]
+    return torch.cat([(low + high) * 0.5, (high - low) * 0.5, stride], 1)

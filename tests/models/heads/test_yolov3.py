@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from mmdet.models.task_modules import YOLOBBoxCoder
 from torchvision.ops import box_iou, complete_box_iou_loss
 
 from tests.models.heads import scenes
@@ -110,3 +111,19 @@ def test_awkward_objects_get_darknets_slot(path, boxes):
     outputs = scenes.yolo_outputs(head, 1, size)
     ours = head.loss_by_feat(*outputs, truth, metas(1, size))
     torch.testing.assert_close(ours, reference_losses(*outputs, truth, size, on_boxes=False))
+
+
+def test_a_users_coder_is_obeyed():
+    class Shifting(YOLOBBoxCoder):
+        def decode(self, *args):
+            return super().decode(*args) + 16
+
+    size = (64, 96)
+    heads = [
+        scenes.yolo_head(loss_bbox=CIOU, bbox_coder=dict(type=c)) for c in (Shifting, YOLOBBoxCoder)
+    ]
+    outputs = scenes.yolo_outputs(heads[0], 1, size)
+    shifted, plain = (
+        head.predict_by_feat(*outputs, metas(1, size), cfg={}, with_nms=False)[0] for head in heads
+    )
+    torch.testing.assert_close(shifted.bboxes, plain.bboxes + 16)
