@@ -62,7 +62,7 @@ def njit(function: Callable[..., Any]) -> Any:
     Division by zero gives inf or NaN, as in numpy. Arithmetic is never reordered or fused, so a tie
     at a threshold falls as it does in pycocotools and torchvision.
     """
-    kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    kernel: Any = numba.njit(function, nogil=True, **scalars.JIT_OPTIONS)
     # numba tries the package's folder, then the user's cache folder. Where neither is writable it
     # raises, and each process then compiles for itself.
     with contextlib.suppress(RuntimeError):

@@ -11,14 +11,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, overload, register_jitable
+from numba import extending, types
 
 from mmdet_diou import geometry
 from mmdet_diou.geometry import ONE, ZERO, Number, constant
 
-# Without the wrappers that only Python and C callers need, compiling takes half as long.
-inlined = register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)
+# The wrapper that only C callers need would add to the time of compiling.
+JIT_OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINE_OPTIONS: Any = {**JIT_OPTIONS, "forceinline": True}
+inlined = extending.register_jitable(**_INLINE_OPTIONS)
+# numba's type stubs expect callers to pass an intrinsic's first argument, which numba supplies.
+intrinsic: Any = extending.intrinsic
 
 for _, _formula in inspect.getmembers(geometry, inspect.isfunction):
     if _formula is not constant:
@@ -55,7 +58,7 @@ def _cast(typing: Any, value: Any, like: Any) -> Any:
     return like(like, like), lambda context, builder, signature, values: values[0]
 
 
-@overload(constant, jit_options={"forceinline": True, "no_cfunc_wrapper": True}, strict=False)
+@extending.overload(constant, jit_options=_INLINE_OPTIONS, strict=False)
 def _compiled_constant(value: Any, like: Any) -> Any:
     return lambda value, like: _cast(value, like)
 

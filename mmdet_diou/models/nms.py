@@ -49,15 +49,20 @@ class DIoUNMS:
             )
         check_options(iou_threshold, kind, beta)
         inputs.choose("variant", variant, VARIANTS)
-        if not isinstance(max_num, Integral):
+        if not isinstance(max_num, (int, Integral)):
             raise UserError(f"max_num must be a whole number (-1 for no limit), not {max_num!r}.")
-        if not isinstance(score_threshold, Real):
+        if not isinstance(score_threshold, (float, Real)):
             raise UserError(f"score_threshold must be a number, not {score_threshold!r}.")
         if offset not in (0, 1):
             raise UserError(f"offset must be 0 or 1, not {offset!r}.")
-        self.iou_threshold, self.beta, self.kind, self.variant = iou_threshold, beta, kind, variant
-        self.class_agnostic, self.max_num = class_agnostic, int(max_num)
-        self.score_threshold, self.offset = float(score_threshold), offset
+        self.iou_threshold: float = iou_threshold
+        self.beta: float = beta
+        self.kind: str = kind
+        self.variant: str = variant
+        self.class_agnostic: bool = class_agnostic
+        self.max_num: int = int(max_num)
+        self.score_threshold: float = float(score_threshold)
+        self.offset: int = offset
 
     @property
     def moves_boxes(self) -> bool:
@@ -98,6 +103,6 @@ class NMS(DIoUNMS):
     """Plain NMS, with :class:`DIoUNMS`'s options other than ``beta`` and ``kind``."""
 
     def __init__(self, iou_threshold: float | None = None, **options: Any) -> None:
-        foreign = {key: options[key] for key in ("beta", "kind") if key in options}
+        foreign = {key: value for key, value in options.items() if key in ("beta", "kind")}
         refuse_stray_keys(self, foreign, dict.fromkeys(foreign, "mmdet_diou.DIoUNMS"))
         super().__init__(iou_threshold, kind="iou", **options)

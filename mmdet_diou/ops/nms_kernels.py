@@ -106,8 +106,8 @@ def _append(kept: np.ndarray, column: int, box: Box) -> None:
         for row in range(4):
             for j in range(_LANES):
                 kept[row, np.uint64(column + j)] = ZERO
-    j = np.uint64(column)
-    kept[0, j], kept[1, j], kept[2, j], kept[3, j] = box
+    at = np.uint64(column)
+    kept[0, at], kept[1, at], kept[2, at], kept[3, at] = box
 
 
 @inlined
@@ -120,7 +120,7 @@ def _finite_box(boxes: np.ndarray, row: int) -> Box:
 
 
 @inlined
-def _last_hit(kept: np.ndarray, start: int, count: int, box: Box, threshold: Number) -> int:
+def _last_hit(kept: np.ndarray, start: int, count: int, box: Box, threshold: Number) -> Number:
     """The last of ``count`` columns from ``start`` whose IoU passes the threshold, or −1."""
     last = np.int32(-1)
     for j in range(count):

@@ -5,6 +5,7 @@ bounded, and only tiles in which a class meets itself are computed.
 """
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -17,6 +18,21 @@ from mmdet_diou.ops.pair_tensors import corners
 _TILE = 2048
 # Each look at whether the steps have settled waits for the device.
 _STEPS_PER_LOOK = 4
+# Where torchvision has a single kernel for plain NMS. It is called for each class, which pays where
+# classes are few, as in an RPN, and it takes a bit for each pair of a class's boxes.
+_FUSED_DEVICES = ("cuda",) if find_spec("torchvision") else ()
+_FUSED_MOST_CLASSES = 16
+_FUSED_MOST_BOXES = 2**15
+
+
+def _fused(boxes: Tensor, threshold: float) -> Tensor:
+    """Whether plain NMS keeps each of one class's boxes, which come best first."""
+    import torchvision
+
+    ranks = torch.arange(len(boxes), 0, -1, dtype=boxes.dtype, device=boxes.device)
+    # In the boxes' precision, so that an overlap equal to the threshold stays equal to it.
+    keep = torchvision.ops.nms(boxes, ranks, torch.tensor(threshold, dtype=boxes.dtype).item())
+    return torch.zeros_like(ranks, dtype=torch.bool).index_fill_(0, keep, True)
 
 
 class Candidates:
@@ -53,6 +69,10 @@ class Candidates:
 
     def greedy(self, threshold: float) -> Tensor:
         """Whether each position is kept."""
+        if self.kind == geometry.IOU and self.boxes.device.type in _FUSED_DEVICES:
+            sizes = self.labels.unique_consecutive(return_counts=True)[1].tolist()
+            if 0 < len(sizes) <= _FUSED_MOST_CLASSES and max(sizes) <= _FUSED_MOST_BOXES:
+                return torch.cat([_fused(part, threshold) for part in self.boxes.split(sizes)])
         kept = torch.zeros_like(self.labels, dtype=torch.bool)
         for number, tile in enumerate(self.tiles):
             free = torch.ones_like(tile, dtype=torch.bool)

@@ -53,6 +53,28 @@ def test_equals_the_plain_greedy_loop(device, layout, classes, kind, beta):
     assert torch.equal(nms(*arguments, max_num=20), expected[:20])
 
 
+class TestPlainNMSByTorchvisionsKernel(NMSCases):
+    """The route that plain NMS takes on a GPU, against the compiled loop."""
+
+    @pytest.fixture
+    def device(self):
+        pytest.importorskip("torchvision")
+        return "cpu"
+
+    @staticmethod
+    def keep(boxes, scores, threshold, labels, **options):
+        arguments = (boxes, scores, threshold, labels, "iou")
+        expected = nms(*arguments)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(inputs, "runs_compiled", lambda tensor: False)
+            patch.setattr(nms_tensors, "_FUSED_DEVICES", ("cpu",))
+            patch.setattr(nms_tensors, "_FUSED_MOST_CLASSES", 20)
+            if len(boxes):
+                patch.delattr(nms_tensors.Candidates, "_overlaps")
+            assert torch.equal(nms(*arguments), expected)
+        return nms(boxes, scores, threshold, labels, **options)
+
+
 def test_the_matrix_reference_is_greedy():
     boxes, scores, labels = references.candidates("clustered", 300, 3)
     arguments = (boxes, scores, 0.55, labels, "diou", 0.6)
