@@ -50,7 +50,7 @@ def check_split(annotations: Annotations, opened: Opened | None = None) -> Split
     clipped, usable = _clip(annotations.boxes, sizes[annotations.image_indices])
     if hint := convention_hint(annotations.boxes, sizes[annotations.image_indices]):
         problems.append(Problem(annotations.sources[0], f"the split's boxes {hint}"))
-    for row in np.flatnonzero(~usable):
+    for row in np.flatnonzero(~usable).tolist():
         message = f"{_name_box(annotations, row)} has no area inside the image; training skips it."
         source = annotations.sources[annotations.image_indices[row]]
         problems.append(Problem(source, message, fatal=False))

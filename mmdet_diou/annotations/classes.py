@@ -19,6 +19,7 @@ def case_conflicts(found: ClassFiles, wanted: Sequence[str] = ()) -> list[Proble
     """Files whose class differs only by case from a wanted one, or else from a commoner one."""
     commonest_last = sorted(reversed(list(found)), key=lambda name: len(found[name]))
     known = {name.casefold(): name for name in wanted or commonest_last}
+    listed = set(wanted)
     return [
         Problem(
             file,
@@ -26,7 +27,7 @@ def case_conflicts(found: ClassFiles, wanted: Sequence[str] = ()) -> list[Proble
             "Spell them alike, or name both in the list of classes if they are two.",
         )
         for name in found
-        if name not in wanted and known.get(name.casefold(), name) != name
+        if name not in listed and known.get(name.casefold(), name) != name
         for file in dict.fromkeys(found[name])
     ]
 
@@ -44,7 +45,7 @@ def as_class_names(classes: str | Sequence[str]) -> tuple[str, ...]:
 
 def refuse_mistyped(wanted: Sequence[str], found: ClassFiles, where: str) -> None:
     """A class that the data lacks is let through, unless it looks like one that is not wanted."""
-    unwanted = [name for name in found if name not in wanted]
+    unwanted = sorted(found.keys() - wanted)
     absent = [name for name in wanted if name not in found]
     for name in absent:
         if unwanted and (len(absent) == len(wanted) or difflib.get_close_matches(name, unwanted)):

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from mmdet_diou.annotations.reading import BadFile
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 _WITHHELD = "image_info_"
 _JSON_FOLDERS = ("annotations", "annotation", "labels", "jsons", "json")
+_NAMES_TRIED = 100  # in each folder where the images may lie
 _FILLER = re.compile(
     r"(?<![a-z0-9])(instances?|image_info|annotations?|coco|labels|result)(?![a-z])", re.I
 )
@@ -31,7 +33,7 @@ def _split_name(path: Path) -> str:
 
 
 def _image_folders(path: Path, split: str) -> list[Path]:
-    """Where images may lie: this split's own folders, those that splits share, then any other."""
+    """Where images may lie: this split's own folders, those that splits share, or else any."""
     home = path.parent
     bases = [home, home.parent] if home.name.lower() in _JSON_FOLDERS else [home]
 
@@ -48,7 +50,7 @@ def _image_folders(path: Path, split: str) -> list[Path]:
     role = split_role(split)
     own = [folder for folder in inner if folder.name.casefold() == split.casefold()]
     own += [folder for folder in inner if role and split_role(folder.name) == role]
-    return list(dict.fromkeys([*with_image_folders(own), *shared, *inner]))
+    return list(dict.fromkeys([*with_image_folders(own), *shared, *([] if own else inner)]))
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -61,20 +63,20 @@ def _subfolders(folder: Path) -> list[Path]:
 def _find_images(path: Path, split: str, given: Path | None, names: list[str]) -> list[Path | None]:
     """All from one folder, so that a lost image is not taken from a split with the same names."""
     finder = FileFinder()
-    best: list[Path | None] = [None] * len(names)
     spellings = [names]
     # A path from the labeller's machine still ends in the file's name.
     leaves = [base_name(name) for name in names]
     if leaves != names and len(set(leaves)) == len(set(names)):
         spellings.append(leaves)
-    for place in [given] if given else _image_folders(path, split):
-        for spelling in spellings:
-            found = [finder.find(place, name) for name in spelling]
-            if 2 * found.count(None) <= len(found):
-                return found
-            if found.count(None) < best.count(None):
-                best = found
-    return best
+    choices = list(product([given] if given else _image_folders(path, split), spellings))
+
+    def share_found(choice: tuple[Path, list[str]]) -> float:
+        sample = choice[1][:: 1 + len(names) // _NAMES_TRIED]
+        return sum(finder.find(choice[0], name) is not None for name in sample) / (len(sample) or 1)
+
+    likely = next((choice for choice in choices if share_found(choice) >= 0.5), None)
+    place, spelling = likely or max(choices, key=share_found)
+    return [finder.find(place, name) for name in spelling]
 
 
 def _read_split(path: Path, split: str, images: Path | None) -> Annotations:

@@ -1,10 +1,8 @@
 """A data set on disk: its classes, its splits, and which of those train, tune and report."""
 
-import filecmp
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +12,10 @@ import numpy as np
 from mmdet_diou.annotations import folders
 from mmdet_diou.annotations.classes import as_class_names, case_conflicts, refuse_mistyped, relabel
 from mmdet_diou.annotations.coco import find_coco, open_coco_file
-from mmdet_diou.annotations.folders import STANDARD_SPLITS, base_name, split_role
+from mmdet_diou.annotations.folders import STANDARD_SPLITS, split_role
 from mmdet_diou.annotations.forms import Annotations, raise_fatal
 from mmdet_diou.annotations.layout import WHOLE, Layout
-from mmdet_diou.annotations.seeded import held_out_images
+from mmdet_diou.annotations.splitting import held_out_images, shared_images
 from mmdet_diou.annotations.voc import VOC_CLASSES, find_voc, open_voc_list
 from mmdet_diou.errors import UserError, suggest
 
@@ -129,8 +127,9 @@ class Dataset:
         refuse_mistyped(wanted, self.class_files, str(self.path))
         if absent := [name for name in wanted if name not in self.class_files]:
             self._note(f"The data has no class {', '.join(map(repr, absent))}.")
-        counts = Counter(np.array(annotations.classes, object)[annotations.labels])
-        if unwanted := [f"{n} of {name!r}" for name, n in counts.items() if name not in wanted]:
+        counts = np.bincount(annotations.labels, minlength=len(annotations.classes))
+        listed, pairs = set(wanted), zip(annotations.classes, counts, strict=True)
+        if unwanted := [f"{n} of {name!r}" for name, n in pairs if n and name not in listed]:
             self._note(f"{split}: boxes of unlisted classes are left out: {', '.join(unwanted)}.")
         return relabel(annotations, wanted, self._category_ids(annotations))
 
@@ -210,15 +209,7 @@ class Dataset:
         return annotations.select_images(held_out if part in ("test", "holdout") else ~held_out)
 
     def _shared(self, split: str, other: str) -> np.ndarray:
-        """Which images of ``split`` are in ``other`` too, or have a copy there by their name."""
-        others: dict[object, list[Path | None]] = {}
-        for name, path in _named_images(self.read(other)):
-            others.setdefault(name, []).append(path)
-        shared = [
-            any(_is_same_image(path, twin) for twin in others.get(name, ()))
-            for name, path in _named_images(self.read(split))
-        ]
-        return np.array(shared, np.bool_)
+        return shared_images(self.read(split), self.read(other))
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -230,26 +221,6 @@ def _class_files(annotations: Annotations) -> list[tuple[str, str]]:
         return [(name, file) for name in annotations.classes for file in annotations.sources[:1]]
     objects = zip(annotations.labels.tolist(), annotations.image_indices.tolist(), strict=True)
     return [(annotations.classes[label], annotations.sources[image]) for label, image in objects]
-
-
-def _named_images(annotations: Annotations) -> Iterator[tuple[object, Path | None]]:
-    for index, path in enumerate(annotations.image_paths):
-        if path:
-            yield path.name, path
-        elif annotations.format == "voc":
-            yield (annotations.sources[index], base_name(annotations.image_names[index])), None
-        else:
-            yield annotations.image_names[index] or annotations.image_ids[index], None
-
-
-def _is_same_image(path: Path | None, other: Path | None) -> bool:
-    """Splits often reuse names such as 0001.jpg, so only the bytes tell."""
-    if path is None or other is None or path == other:
-        return path == other
-    try:
-        return filecmp.cmp(path, other, shallow=False)
-    except OSError:
-        return False  # reported by the check of images
 
 
 def _find_layout(folder: Path, images: Path | None) -> Layout | None:

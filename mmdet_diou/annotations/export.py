@@ -45,6 +45,7 @@ def write_voc_results(
     """``comp4_det_SPLIT_CLASS.txt`` for every class, even one with no detection."""
     stems = image_stems(truth)
     table = np.column_stack([detections.scores, detections.boxes.astype(np.float64) + VOC_ORIGIN])
+    # The class is what follows the split, so an underscore in the split would blur where it starts.
     split = file_safe(truth.split).replace("_", "-")
     for label, name in enumerate(truth.classes):
         rows = detections.labels == label

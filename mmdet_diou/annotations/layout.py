@@ -43,7 +43,7 @@ def sort_corners(
         return [Problem(file, f"{box} has its corners in reverse, like {count}. {convention}")]
     return [
         Problem(file, f"{box} has its corners in reverse; they were swapped.", fatal=False)
-        for file, box in map(where, rows)
+        for file, box in map(where, rows.tolist())
     ]
 
 

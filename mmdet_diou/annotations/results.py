@@ -20,7 +20,7 @@ from mmdet_diou.errors import UserError, suggest
 
 _LINE = "image score xmin ymin xmax ymax"
 # comp4_det_test_, det_test_, comp4_<salt>_det_val_ and so on, before the class.
-_DEVKIT_PREFIX = re.compile(r"(?:.*_)??det_[^_]+_(.+)")
+_DEVKIT_PREFIX = re.compile(r"(?:.*?_)??det_[^_]+_(.+)")
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -50,8 +50,8 @@ def read_detections(path: str | os.PathLike[str], truth: Annotations) -> Detecti
         return replace(found, notes=tuple(notes))
     names = ", ".join(repr(known.classes[label]) for label in np.unique(found.labels[~keep]))
     notes.append(f"Detections of classes outside this evaluation are left out: {names}.")
-    columns = (found.boxes, found.scores, found.image_indices, found.labels)
-    return Detections(*(column[keep] for column in columns), notes=tuple(notes))
+    boxes, scores = found.boxes[keep], found.scores[keep]
+    return Detections(boxes, scores, found.image_indices[keep], found.labels[keep], tuple(notes))
 
 
 def _doubts(found: Detections, truth: Annotations) -> list[str]:
@@ -199,7 +199,7 @@ def _class_of(path: Path, truth: Annotations) -> str:
     spellings |= {file_safe(name): name for name in truth.classes}
     if stem in spellings:
         return spellings[stem]
-    own_prefix = re.fullmatch(f"(?:.*_)?det_{re.escape(file_safe(truth.split))}_(.+)", stem)
+    own_prefix = re.fullmatch(f"(?:.*?_)??det_{re.escape(file_safe(truth.split))}_(.+)", stem)
     if match := own_prefix or _DEVKIT_PREFIX.fullmatch(stem):
         return spellings.get(match[1], match[1])
     endings = [spelling for spelling in spellings if stem.endswith(f"_{spelling}")]
@@ -208,7 +208,8 @@ def _class_of(path: Path, truth: Annotations) -> str:
 
 def _read_table(path: Path) -> tuple[list[str], NDArray[np.float64], list[int]]:
     """The images, the five numbers and the line numbers of one class's detections."""
-    names, numbers, line_numbers = [], [], []
+    names, line_numbers = [], []
+    numbers: list[float] = []
     for line_number, line in enumerate(read_lines(path), 1):
         fields = line.rsplit(None, 5)  # from the right: an image's name may hold spaces
         try:
@@ -226,7 +227,7 @@ def _read_table(path: Path) -> tuple[list[str], NDArray[np.float64], list[int]]:
 def _detection_files(files: list[Path], truth: Annotations) -> dict[str, Path]:
     """The file for each class, from a folder that may hold other splits' files, or a README."""
     named = [path for path in files if _DEVKIT_PREFIX.fullmatch(path.stem)]
-    of_split = [path for path in named if f"det_{truth.split}_" in path.stem]
+    of_split = [path for path in named if f"det_{file_safe(truth.split)}_" in path.stem]
     others = set(named) - set(of_split) if of_split else set()
     by_class: dict[str, Path] = {}
     for path in files:

@@ -131,8 +131,19 @@ def check_options(protocol: str | None, overlap: str, max_detections: int) -> No
         raise UserError(f"The cap on detections is {max_detections}. It must be at least 1.")
 
 
-def _checked_columns(detections: Detections, truth: Annotations) -> tuple[NDArray, ...]:
+def _check_indices(owner: str, images: NDArray, labels: NDArray, truth: Annotations) -> None:
     """The kernel checks no index."""
+    for what, indices, known in (
+        ("image", images, truth.image_ids),
+        ("class", labels, truth.classes),
+    ):
+        for index in (indices.min(), indices.max()) if len(indices) else ():
+            if not 0 <= index < len(known):
+                raise UserError(f"{owner} has {what} index {index}; the truth has {len(known)}.")
+
+
+def _checked_columns(detections: Detections, truth: Annotations) -> tuple[NDArray, ...]:
+    _check_indices("An object", truth.image_indices, truth.labels, truth)
     boxes = np.asarray(detections.boxes, np.float64)
     scores = np.asarray(detections.scores, np.float64)
     images = np.asarray(detections.image_indices, np.int64)
@@ -142,13 +153,7 @@ def _checked_columns(detections: Detections, truth: Annotations) -> tuple[NDArra
     shapes = [column.shape for column in (boxes, scores, images, labels)]
     if shapes != [(scores.size, 4), *[(scores.size,)] * 3]:
         raise UserError(f"Detections need the shapes (D, 4), (D,), (D,) and (D,), not {shapes}.")
-    for what, indices, count in (
-        ("image", images, len(truth.image_ids)),
-        ("class", labels, len(truth.classes)),
-    ):
-        for index in (indices.min(), indices.max()):
-            if not 0 <= index < count:
-                raise UserError(f"A detection has {what} index {index}; the truth has {count}.")
+    _check_indices("A detection", images, labels, truth)
     if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
         row = np.argmin(np.isfinite(boxes).all(axis=1) & np.isfinite(scores))
         raise UserError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmdet_diou.annotations import Annotations, Detections, open_dataset, read_detections
 from mmdet_diou.annotations.forms import describe
-from mmdet_diou.annotations.seeded import held_out_images
+from mmdet_diou.annotations.splitting import held_out_images
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.evaluator import check_options, evaluate
 from mmdet_diou.evaluation.scores import Scores

@@ -1,8 +1,10 @@
 """Precision-recall curves, and AP against the threshold."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.lines import Line2D
 
 from mmdet_diou.evaluation import Scores
 from mmdet_diou.evaluation.protocols import (
@@ -29,7 +31,7 @@ def plot_curves(scores: Scores, path: Path) -> None:
     with png_figure(path, 14, 4.8) as figure:
         *panels, by_threshold = figure.subplots(1, 3, sharey=True)
 
-        def draw(labels: list[int], **style: object) -> object:
+        def draw(labels: list[int], **style: Any) -> Line2D:
             for axes, step in zip(panels, _PANELS.values(), strict=True):
                 axes.plot(CURVE_RECALLS, scores.precision[labels, step].mean(axis=0), **style)
             return by_threshold.plot(THRESHOLDS, ap[labels].mean(axis=0), **style)[0]
