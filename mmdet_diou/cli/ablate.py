@@ -86,8 +86,7 @@ def ablate(
         from mmdet_diou.study.slurm import SlurmLauncher
 
         gpus = 1 if gpus_per_run is None else gpus_per_run
-        settings = {key: int(v) if v.isdecimal() else v for key, v in _pairs(slurm or []).items()}
-        chosen = SlurmLauncher(gpus, settings, jobs)
+        chosen = SlurmLauncher(gpus, dict(map(_sbatch_setting, slurm or [])), jobs)
     elif slurm or gpus_per_run is not None:
         raise UserError("--slurm and --gpus-per-run need `--launcher slurm`.")
     request = Request(
@@ -161,6 +160,12 @@ def _print_runs(design: "Design", as_json: bool) -> None:
         state = "done" if run["done"] else "to do"
         print(f"{run['loss']}, weight {weight}, seed {run['seed']}, {what}: {state}")
     print(f"{sum(not run['done'] for run in runs)} of {len(runs)} to do in {design.folder.path}")
+
+
+def _sbatch_setting(text: str) -> tuple[str, str | int]:
+    """Without a value, it is a flag such as ``exclusive``."""
+    key, equals, value = text.partition("=")
+    return key, int(value) if value.isdecimal() else value if equals else True
 
 
 def _items(text: str) -> list[str]:

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from mmdet_diou.annotations.forms import Annotations, Detections
 from mmdet_diou.annotations.images import ImageFile, examine_images
 from mmdet_diou.errors import UserError
 from mmdet_diou.report.drawing import class_colour, draw_boxes
-from mmdet_diou.report.nms_comparison import compare_nms
+from mmdet_diou.report.nms_comparison import NMSComparison, compare_nms
 from mmdet_diou.report.study_tables import row_label
 from mmdet_diou.study.folder import StudyFolder
 from mmdet_diou.study.plan import Plan, Run
 
 SCORE_THRESHOLD = 0.3
 _IMAGES = 3
-_PANEL_SIZE = 480
+_PANEL_SIZE = 540
 _PAIR_SIZE = 1300
 _MOST_CAPTIONS = 8
 
@@ -39,13 +39,13 @@ class Scene:
 class LossGallery:
     seed: int
     scenes: list[Scene]
+    colours: dict[str, str]  # of the classes in these images
 
 
 @dataclass(frozen=True)
 class NmsGallery:
     run: Run
-    plain_alone: int
-    diou_alone: int
+    comparison: NMSComparison
     scenes: list[Scene]
 
 
@@ -82,7 +82,12 @@ class Pictures:
             ]
 
         places = ((np.arange(_IMAGES) + 0.5) * len(with_objects) / _IMAGES).astype(int)
-        return LossGallery(seed, self._scenes(np.unique(with_objects[places]), panels))
+        chosen = np.unique(with_objects[places])
+        labels = np.unique(
+            np.concatenate([found.labels[_drawn(found, chosen)] for _, found in sources])
+        )
+        colours = {truth.classes[label]: class_colour(label) for label in labels}
+        return LossGallery(seed, self._scenes(chosen, panels), colours)
 
     def nms_side_by_side(self) -> NmsGallery | None:
         folder, plan = self._folder, self._plan
@@ -102,8 +107,7 @@ class Pictures:
             return [("plain NMS beside DIoU-NMS", _jpeg(pair))]
 
         scenes = self._scenes(comparison.most_telling_images(_IMAGES), panels)
-        alone = (int(side.alone.sum()) for side in (comparison.plain, comparison.diou))
-        return NmsGallery(run, next(alone), next(alone), scenes) if scenes else None
+        return NmsGallery(run, comparison, scenes) if scenes else None
 
     def _scenes(
         self, indices: Iterable[int], panels: Callable[[Pixels, int], list[tuple[str, bytes]]]
@@ -122,6 +126,10 @@ class Pictures:
         return scenes
 
 
+def _drawn(found: Detections, images: ArrayLike) -> NDArray[np.intp]:
+    return np.flatnonzero(np.isin(found.image_indices, images) & (found.scores >= SCORE_THRESHOLD))
+
+
 def _panel(
     name: str,
     rgb: Pixels,
@@ -131,7 +139,7 @@ def _panel(
     classes: Sequence[str],
     with_scores: bool,
 ) -> tuple[str, bytes]:
-    rows = np.flatnonzero((found.image_indices == index) & (found.scores >= SCORE_THRESHOLD))
+    rows = _drawn(found, index)
     rows = rows[np.argsort(found.scores[rows], kind="stable")]
     captions = [
         classes[found.labels[row]] + (f" {found.scores[row]:.2f}" if with_scores else "")

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from mmdet_diou.engine import config
+from mmdet_diou.engine.run import detect
 from mmdet_diou.study import local
 from mmdet_diou.study.choices import NMS_VARIANTS
 from mmdet_diou.study.conduct import conduct
@@ -84,6 +86,16 @@ def test_nms_variants_share_one_forward_pass(data, tmp_path, backbone_calls, det
     assert [each["nms"] for each in results["runs"]] == list(NMS_VARIANTS)
     assert [point["AP"] is None for point in results["nms_sweep"]] == [False] * 12
 
+    # Each row is what a config with that NMS alone detects.
+    design = design_study(Request(f"{detector}_mini", **request, nms=list(NMS_VARIANTS)))
+    (planned,) = design.plan.runs()
+    for nms in design.plan.nms[1:4]:
+        cfg = design.config_of(planned)
+        config.test_settings(cfg).nms = nms.config
+        alone = detect(cfg, tmp_path / run["folder"], {"own": nms.config})["own"]
+        saved = design.folder.read_detections(planned, nms)
+        assert np.array_equal(saved.boxes, alone.boxes)
+        assert np.array_equal(saved.scores, alone.scores)
     saved = (np.load(path)["boxes"] for path in (tmp_path / run["folder"]).glob("nms/*.npz"))
     assert len({boxes.tobytes() for boxes in saved}) > 1
     own_scores = json.loads((tmp_path / run["folder"] / "metrics.json").read_text())

@@ -1,0 +1,110 @@
+"""A whole study, against a shell loop of train.py and test.py on stock heads, data set and metric.
+
+As a group of `python -m benchmarks` it runs on generated images. For other data and sizes:
+
+    python -m benchmarks.study --data DIR --study ssd_mini --losses mse,ciou --seeds 2 --epochs 12
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.harness import Row, Settings
+from benchmarks.stock import write_stock_config
+from mmdet_diou.datasets.shapes import generate
+from mmdet_diou.engine import config
+from mmdet_diou.study.design import Design, Request, design_study
+from mmdet_diou.study.plan import PLAIN_NMS
+
+_TOOLS = Path(__file__).parents[1] / "tools"
+
+
+def _seconds(*arguments: object) -> float:
+    """Wall time always: using every core is part of what is measured."""
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr}")
+    return time.perf_counter() - start
+
+
+def _shell_loop(design: Design, folder: Path) -> tuple[float, float, list[float]]:
+    """Its seconds, how many of them retested plain NMS, and the AP50 of each run and variant."""
+    total, retesting, scores = 0.0, 0.0, []
+    for number, run in enumerate(design.plan.runs()):
+        cfg, trained = design.config_of(run), folder / f"run{number}"
+        cfg.threads = None  # one run at a time, so each takes every core
+        write_stock_config(cfg, path := folder / f"run{number}.py")
+        total += _seconds(_TOOLS / "train.py", path, "--work-dir", trained)
+        for nms in design.plan.variants(run):
+            tested = folder / f"run{number}_{nms.name}"
+            if nms.name != PLAIN_NMS:
+                # Stock MMDetection has no DIoU-NMS, so the loop is lent ours.
+                stock = config.load_config(path)
+                config.test_settings(stock).nms = nms.config
+                (path := tested.with_suffix(".py")).write_text(stock.pretty_text, "utf-8")
+            seconds = _seconds(_TOOLS / "test.py", path, trained, "--work-dir", tested)
+            total += seconds
+            retesting += seconds * (nms.name == PLAIN_NMS)
+            scores.append(json.loads((tested / "metrics.json").read_bytes())["AP50"])
+    return total, retesting, scores
+
+
+def measure(
+    data: Path | None = None,
+    study: str = "yolov3_mini",
+    losses: str = "mse,ciou",
+    seeds: int = 2,
+    epochs: int | None = None,
+) -> Row:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        data = data or generate(folder / "shapes")
+        options = [f"train_cfg.max_epochs={epochs}"] if epochs else []
+        request = Request(
+            study,
+            data,
+            folder / "study",
+            losses=losses.split(","),
+            seeds=seeds,
+            options=config.parse_options(options),
+        )
+        design = design_study(request)
+        ours = _seconds(
+            *("-m", "mmdet_diou", "ablate", study, "--data", data, "--work-dir", folder / "study"),
+            *("--losses", losses, "--seeds", seeds, *(f"--cfg-options={pair}" for pair in options)),
+        )
+        runs = json.loads((folder / "study" / "results.json").read_bytes())["runs"]
+        theirs, retesting, their_scores = _shell_loop(design, folder)
+    assert len(runs) == len(their_scores)
+    work = f"{study} on {data.name}: {len(design.plan.runs())} runs of"
+    note = (
+        f"mean AP50 {fmean(run['AP50'] for run in runs):.3f} against {fmean(their_scores):.3f}; "
+        f"{(theirs - retesting) / ours:.1f}× if the loop takes plain NMS's scores from train.py"
+    )
+    epochs = design.cfg.train_cfg.max_epochs
+    return Row(f"{work} {epochs} epochs", ours, "shell loop", theirs, goal=2, note=note)
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    yield measure()
+
+
+if __name__ == "__main__":
+    from benchmarks.__main__ import describe_machine, table_line
+
+    parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
+    parser.add_argument("--data", type=Path, help="default: generated images")
+    parser.add_argument("--study", help="default: yolov3_mini")
+    parser.add_argument("--losses", help="default: mse,ciou")
+    parser.add_argument("--seeds", type=int, help="default: 2")
+    parser.add_argument("--epochs", type=int, help="default: the config's")
+    arguments = parser.parse_args()
+    print(describe_machine("cpu"))
+    print(table_line(measure(**vars(arguments))))
