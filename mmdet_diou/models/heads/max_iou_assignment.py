@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from mmdet.models.task_modules import BboxOverlaps2D, MaxIoUAssigner
+from mmdet.models.task_modules import BaseAssigner, BboxOverlaps2D, MaxIoUAssigner
 from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor
 
@@ -15,7 +15,7 @@ BACKGROUND = -1
 IGNORED = -2
 
 
-def can_assign_batch(assigner: object) -> bool:
+def can_assign_batch(assigner: BaseAssigner) -> bool:
     """Whether :func:`assign_batch` does what ``assigner`` does. A subclass may do anything."""
     return (
         type(assigner) is MaxIoUAssigner

@@ -51,8 +51,8 @@ def _prior_grid(
         counts = rows, columns, generator.num_base_priors[level]
         ranges = [torch.arange(count, device=device) for count in counts]
         y, x, anchors = torch.meshgrid(ranges, indexing="ij")
-        table = torch.full_like(x, level), y * columns + x, anchors, x * stride_x, y * stride_y
-        tables.append(torch.stack(table).flatten(1).long())
+        fields = torch.full_like(x, level), y * columns + x, anchors, x * stride_x, y * stride_y
+        tables.append(torch.stack(fields).flatten(1).long())
     table, sizes = torch.cat(tables, 1), tuple(map(len, boxes))
     starts = torch.tensor([0, *accumulate(sizes)], device=device)
     levels, cells, anchors = table[:3]

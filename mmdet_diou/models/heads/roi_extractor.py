@@ -6,6 +6,7 @@ point's four neighbours once, and run over the channels, which lie side by side,
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ class SingleRoIExtractor(stock.SingleRoIExtractor):
         averages = type(layer) is RoIAlign and layer.pool_mode == "avg"
         compiled = inputs.runs_compiled(feats[0]) and feats[0].dtype is torch.float32
         if not (averages and compiled) or roi_scale_factor is not None:
-            return super().forward(feats, rois, roi_scale_factor)
+            # Compiled mmcv reads a channels-last map as if it were contiguous, without a word.
+            return super().forward([each.contiguous() for each in feats], rois, roi_scale_factor)
         rois = rois.detach().float().contiguous()
         levels = self.map_roi_levels(rois, len(feats))
         return _AlignPyramid.apply(self.roi_layers, rois.numpy(), levels.numpy(), *feats)
@@ -48,15 +50,16 @@ class _AlignPyramid(torch.autograd.Function):
         ctx: Any, layers: Sequence[RoIAlign], rois: np.ndarray, levels: np.ndarray, *feats: Tensor
     ) -> Tensor:
         maps = [level.detach().movedim(1, 3).contiguous() for level in feats]
-        ctx.arguments, ctx.shapes = (layers, rois, levels), [each.shape for each in maps]
+        ctx.align = partial(_align_levels, layers, rois, levels)
+        ctx.shapes = [each.shape for each in maps]
         pooled = maps[0].new_zeros(len(rois), *layers[0].output_size, maps[0].shape[3])
-        _align_levels(*ctx.arguments, maps, pooled, backward=False)
+        ctx.align(maps, pooled, backward=False)
         return pooled.movedim(3, 1).contiguous()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         maps = [grad.new_zeros(shape) for shape in ctx.shapes]
-        _align_levels(*ctx.arguments, maps, grad.movedim(1, 3).contiguous(), backward=True)
+        ctx.align(maps, grad.movedim(1, 3).contiguous(), backward=True)
         return None, None, None, *(each.movedim(3, 1) for each in maps)
 
 

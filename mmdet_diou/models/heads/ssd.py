@@ -102,8 +102,8 @@ class SSDHead(stock.SSDHead):
         matched = matched[slots.images, slots.priors]
 
         # BACKGROUND, as an index, reads the label at the end.
-        labels = [instances.labels for instances in batch_gt_instances]
-        labels = torch.cat([*labels, matched.new_full((1,), self.num_classes)]).long()[matched]
+        by_image = [instances.labels for instances in batch_gt_instances]
+        labels = torch.cat([*by_image, matched.new_full((1,), self.num_classes)]).long()[matched]
         logits = read_slots(cls_scores, self.cls_out_channels, slots)
         class_losses = F.cross_entropy(logits, labels, reduction="none")
         if (positive_weight := self.train_cfg.get("pos_weight", -1)) > 0:

@@ -22,15 +22,16 @@ def random_rois(count):
 
 @pytest.mark.parametrize("strides", [[4, 8, 16, 32], [8]])
 @pytest.mark.parametrize("sampling_ratio", [0, 1, 2])
-@pytest.mark.parametrize("aligned", [True, False])
-def test_features_and_gradients_equal_the_stock_extractors(strides, sampling_ratio, aligned):
-    feats = scenes.random_maps(2, SIZE, strides, [5] * len(strides), channels_last=aligned)
+@pytest.mark.parametrize(("aligned", "channels_last"), [(True, True), (False, False)])
+def test_features_and_gradients_equal_the_stock_extractors(
+    path, strides, sampling_ratio, aligned, channels_last
+):
+    feats = scenes.random_maps(2, SIZE, strides, [5] * len(strides), channels_last=channels_last)
     rois, upstream = random_rois(60), torch.randn(60, 5, 3, 4)
     results = []
-    for scope in SCOPES:
-        pooled = extractor(scope, strides, sampling_ratio=sampling_ratio, aligned=aligned)(
-            feats, rois
-        )
+    for scope, maps in zip(SCOPES, (feats, [each.contiguous() for each in feats]), strict=True):
+        layer = extractor(scope, strides, sampling_ratio=sampling_ratio, aligned=aligned)
+        pooled = layer(maps, rois)
         results.append((pooled, *torch.autograd.grad(pooled, feats, upstream)))
     torch.testing.assert_close(*results, rtol=1e-4, atol=5e-5)
 
