@@ -60,7 +60,7 @@ def ablate(
         int | None, _option("Runs at once. Default: one for each GPU, or core.", "N", min=1)
     ] = None,
     threads: Annotated[
-        int | None, _option("Threads of a run; fixed once begun. Default: 1.", "N", min=1)
+        int | None, _option("Threads of a run; fixed once the study has begun.", "N", min=1)
     ] = None,
     launcher: Annotated[Where, _option("Where the runs go.")] = Where.local,
     gpus_per_run: Annotated[
@@ -104,6 +104,7 @@ def ablate(
         sweep_nms=sweep_nms,
         threads=threads,
         processes=chosen.processes,
+        cores=chosen.cores,
     )
     if dry_run:
         _print_runs(design_study(request), as_json)
@@ -131,8 +132,8 @@ def run_study(
         with StudyProgress() as progress:
             failures = conduct(design, launcher or LocalLauncher(), progress)
         results = print_report(design.folder.path, as_json)
-    except KeyboardInterrupt:
-        say("Stopped. The same command goes on from here.")
+    except KeyboardInterrupt as interruption:
+        say("Stopped. The same command goes on from here.", *interruption.args)
         raise typer.Exit(130) from None
     except OSError as error:
         if not is_disk_full(error):

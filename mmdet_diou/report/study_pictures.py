@@ -97,7 +97,8 @@ class Pictures:
         if run is None:
             return None
         comparison = compare_nms(
-            *(folder.read_detections(run, nms) for nms in (plan.plain_nms, *diou)),
+            folder.read_detections(run, plan.plain_nms),
+            folder.read_detections(run, diou[0]),
             score_threshold=SCORE_THRESHOLD,
         )
 

@@ -12,7 +12,7 @@ NO_VALUE = "–"
 
 def row_label(row: Record) -> str:
     """``CIoU``, or ``CIoU (D)`` as the paper has it, or ``CIoU (weighted)``."""
-    name = LOSS_NAMES.get(row["loss"], row["loss"])
+    name = LOSS_NAMES.get(row["loss"]) or row["loss"]
     nms = row.get("nms", PLAIN_NMS)
     return name if nms == PLAIN_NMS else f"{name} ({'D' if nms == 'diou' else nms})"
 

@@ -18,6 +18,7 @@ from mmdet_diou.study.sweeps import with_best_weights
 
 # Around YOLOv3's and SSD's 0.45, these are the thresholds of the DIoU paper's Figure 9.
 NMS_SWEEP_OFFSETS = (-0.02, -0.01, 0.0, 0.01, 0.02, 0.03)
+_MOST_DEFAULT_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Request:
     sweep_nms: bool = False
     threads: int | None = None
     processes: int = 1
+    cores: int = 1  # that the runs share
 
 
 @dataclass(frozen=True)
@@ -83,16 +85,20 @@ def design_study(request: Request) -> Design:
         request.work_dir or Path("work_dirs", f"{name}_{data.name}" if data else name)
     )
     earlier = folder.read_plan() if folder.exists() else None
-    threads = request.threads or (earlier.threads if earlier else 1)
 
     options = _options(definition, request)
-    cfg = _resolve(definition, data, options, threads, tuning=False)
+    cfg = config.resolve(definition.base, data, options)
     losses = choices.choose_losses(
         definition.losses if request.losses is None else request.losses, definition, cfg
     )
+    seeds = list(range(request.seeds or definition.seeds))
+    # Runs side by side use cores better than threads do, so threads get only those left over.
+    spare = min(max(1, request.cores // (len(losses) * len(seeds))), _MOST_DEFAULT_THREADS)
+    cfg.threads = request.threads or (earlier.threads if earlier else cfg.get("threads") or spare)
     tuning_cfg = None
     if request.sweep_weights:
-        tuning_cfg = _resolve(definition, data, options, threads, tuning=True)
+        tuning_cfg = config.resolve(definition.base, data, options, tuning=True)
+        tuning_cfg.threads = cfg.threads
     elif request.sweep_only:
         raise UserError("--sweep-only needs weights to try, such as `--sweep-weights x0.3,x1,x3`.")
 
@@ -115,10 +121,10 @@ def design_study(request: Request) -> Design:
         data_notes=list(cfg.data_notes),
         setup=_setup(cfg, data),
         tuning_setup=_setup(tuning_cfg, data) if tuning_cfg else None,
-        threads=threads,
+        threads=cfg.threads,
         processes=request.processes,
         losses=losses,
-        seeds=list(range(request.seeds or definition.seeds)),
+        seeds=seeds,
         plain_nms=plain,
         nms=variants,
         # Variants that were asked for by name get their rows even when CIoU is not run.
@@ -172,14 +178,6 @@ def _test_size_options(definition: Definition) -> dict[str, Any]:
     if not options:
         raise UserError(f"test_size needs a Resize step in the test pipeline of {definition.base}.")
     return options
-
-
-def _resolve(
-    definition: Definition, data: Path | None, options: dict[str, Any], threads: int, tuning: bool
-) -> Any:
-    cfg = config.resolve(definition.base, data, options, tuning=tuning)
-    cfg.threads = threads
-    return cfg
 
 
 def _config_with(cfg: Any, loss: Mapping[str, Any], seed: int) -> Any:

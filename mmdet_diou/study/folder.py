@@ -146,12 +146,13 @@ class StudyFolder:
     def read_truth(self) -> Annotations:
         with np.load(self.path / "truth.npz") as saved:
             names = json.loads(str(saved["names"]))
+            fields: dict[str, Any] = {name: tuple(names[name]) for name in _TRUTH_NAMES}
+            fields |= {name: saved[name] for name in _TRUTH_ARRAYS}
             return Annotations(
                 format=names["format"],
                 split=names["split"],
-                **{name: tuple(names[name]) for name in _TRUTH_NAMES},
                 image_paths=tuple(path and Path(path) for path in names["image_paths"]),
-                **{name: saved[name] for name in _TRUTH_ARRAYS},
+                **fields,
             )
 
     def write_result(self, run: Run, nms: Nms, found: Detections, record: dict[str, Any]) -> None:

@@ -49,6 +49,10 @@ class Launcher(Protocol):
     def processes(self) -> int:
         """Of one run."""
 
+    @property
+    def cores(self) -> int:
+        """That the runs share; 1 where each run has a device or an allocation of its own."""
+
     def __call__(self, jobs: list[Job], observer: Observer) -> None:
         """Returns when each job has ended, and ``observer`` has heard how."""
 

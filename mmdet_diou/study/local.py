@@ -24,6 +24,10 @@ class LocalLauncher:
     workers: int | None = None
     processes = 1
 
+    @property
+    def cores(self) -> int:
+        return 1 if visible_gpus() else usable_cores()
+
     def __call__(self, jobs: list[Job], observer: Observer) -> None:
         threads, gpus = jobs[0].cfg.threads, visible_gpus()
         count = self.workers or len(gpus) or max(1, usable_cores() // threads)

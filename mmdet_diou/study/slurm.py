@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,8 @@ _MAX_SILENT_POLLS = 120
 
 class SlurmLauncher:
     """``parameters`` are sbatch's, as submitit names them. Any other goes to sbatch as it is."""
+
+    cores = 1
 
     def __init__(self, gpus_per_run: int, parameters: Mapping[str, Any], jobs_at_once: int | None):
         self._parameters: dict[str, Any] = {
@@ -59,7 +61,22 @@ class SlurmLauncher:
         fresh = [job for job in jobs if folder.read_cluster_job(job.run) not in queued]
         if fresh:
             self._submit(fresh, name)
-        _wait(jobs, name, observer)
+        submitted, again = {job.run.key for job in fresh}, []
+        try:
+            for job, log in _as_they_end(jobs, name, observer):
+                if not folder.missing(job.run, job.variants):
+                    observer.ended(job.run, None)
+                elif job.run.key in submitted or folder.read_failure(job.run):
+                    observer.ended(job.run, _failure(job, log))
+                else:
+                    # An earlier command's job, which may have been asked for fewer NMS variants.
+                    again.append(job)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(
+                f"The jobs run on; `scancel --name={name}` ends them."
+            ) from None
+        if again:
+            self(again, observer)
 
     def _submit(self, jobs: list[Job], name: str) -> None:
         folder, cfg = jobs[0].folder, jobs[0].cfg
@@ -135,7 +152,8 @@ def _queued(name: str) -> set[str]:
     return set(answer.stdout.split())
 
 
-def _wait(jobs: list[Job], name: str, observer: Observer) -> None:
+def _as_they_end(jobs: list[Job], name: str, observer: Observer) -> Iterator[tuple[Job, Path]]:
+    """Each job as it leaves the queue, with its log."""
     folder = jobs[0].folder
     waiting = {folder.read_cluster_job(job.run): job for job in jobs}
     gone: set[str | None] = set()
@@ -153,14 +171,13 @@ def _wait(jobs: list[Job], name: str, observer: Observer) -> None:
             if job_id in queued:
                 if epochs := len(folder.read_history(job.run)):
                     observer.progressed(job.run, epochs, job.cfg.train_cfg.get("max_epochs", 0))
-            elif (missing := folder.missing(job.run, job.variants)) and job_id not in gone:
+            elif folder.missing(job.run, job.variants) and job_id not in gone:
                 # A network file system may show the last files late, so look once more.
                 gone.add(job_id)
             else:
                 del waiting[job_id]
                 folder.clear_cluster_job(job.run)
-                log = folder.logs / f"{job_id}_0_log.out"
-                observer.ended(job.run, _failure(job, log) if missing else None)
+                yield job, folder.logs / f"{job_id}_0_log.out"
 
 
 def _failure(job: Job, log: Path) -> Failure:

@@ -80,9 +80,9 @@ def test_a_changed_setup_is_refused(study, work_dir, change, message):
     assert (work_dir / "study.json").read_bytes() == before
 
 
-def test_threads_stay_as_the_folder_has_them(study):
-    study(Pretend(), threads=3)
-    study(launcher := Pretend(), seeds=3)
+def test_spare_cores_become_threads_which_then_stay_as_they_are(study):
+    study(Pretend(), cores=13)
+    study(launcher := Pretend(), cores=2, seeds=3)
     assert [job.cfg.threads for job in launcher.jobs] == [3, 3]
 
 
