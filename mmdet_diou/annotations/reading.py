@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import unicodedata
 from pathlib import Path
@@ -19,6 +20,8 @@ MAX_XML_BYTES = 64 << 20
 # Far beyond any image, and small enough that no product of coordinates overflows.
 MAX_COORDINATE = 1e15
 
+# Tools in many locales write 12,5. With three digits after it, the comma may mark thousands.
+_DECIMAL_COMMA = re.compile(r"-?(0,|\d+,(?!\d{3}$))\d+")
 _XML_PARSER = etree.XMLParser(
     resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
 )
@@ -38,6 +41,15 @@ class BadFile(UserError):
 def clean_name(name: str) -> str:
     """A class or file name without its padding, and with accents composed (macOS splits them)."""
     return unicodedata.normalize("NFC", name.strip())
+
+
+def parse_number(text: str) -> float:
+    """NaN where the text is no number, or could be either of two."""
+    try:
+        return float(text)
+    except ValueError:
+        is_decimal = _DECIMAL_COMMA.fullmatch(text.strip())
+        return float(text.strip().replace(",", ".") if is_decimal else "nan")
 
 
 def read_bytes(path: Path | str, limit: int) -> bytes:

@@ -15,7 +15,7 @@ from mmdet_diou.annotations.coco_json import Id, corners_of, id_key, is_finite, 
 from mmdet_diou.annotations.folders import base_name, without_image_suffix
 from mmdet_diou.annotations.forms import VOC_ORIGIN, Annotations, Detections
 from mmdet_diou.annotations.layout import convention_hint
-from mmdet_diou.annotations.reading import BadFile, clean_name, read_json, read_lines
+from mmdet_diou.annotations.reading import BadFile, clean_name, parse_number, read_json, read_lines
 from mmdet_diou.errors import UserError, suggest
 
 _LINE = "image score xmin ymin xmax ymax"
@@ -218,7 +218,11 @@ def _read_table(path: Path) -> tuple[list[str], NDArray[np.float64], list[int]]:
         except ValueError:
             if not fields or line.lstrip().startswith("#"):
                 continue
-            raise BadFile(path, f"line {line_number} is {line[:80]!r}, not {_LINE!r}.") from None
+            values = [parse_number(field) for field in fields[1:]]
+            if len(values) != 5 or np.isnan(values).any():
+                message = f"line {line_number} is {line[:80]!r}, not {_LINE!r}."
+                raise BadFile(path, message) from None
+            numbers += values
         names.append(name)
         line_numbers.append(line_number)
     return names, np.array(numbers, np.float64).reshape(-1, 5), line_numbers

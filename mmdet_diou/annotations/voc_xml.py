@@ -1,17 +1,20 @@
 """One PASCAL VOC annotation file."""
 
-import re
 from typing import NamedTuple
 
 from lxml import etree
 
-from mmdet_diou.annotations.reading import MAX_COORDINATE, BadFile, clean_name, read_xml
+from mmdet_diou.annotations.reading import (
+    MAX_COORDINATE,
+    BadFile,
+    clean_name,
+    parse_number,
+    read_xml,
+)
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _NOT_DIFFICULT = {"", "0", "0.0", "false", "no", "none", "unspecified", "unknown"}
 _DIFFICULT = {"1", "1.0", "true", "yes"}
-# Tools in many locales write 12,5. With three digits after it, the comma may mark thousands.
-_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")
 
 
 class VocFile(NamedTuple):
@@ -78,7 +81,7 @@ def _corners(path: str, owner: etree._Element, box: etree._Element | None) -> li
     corners = []
     for tag in _CORNERS:
         text = texts.get(tag) or ""
-        value = _number(text)
+        value = parse_number(text)
         if not abs(value) <= MAX_COORDINATE:
             found = f"is {text.strip()[:40]!r}" if text.strip() else "is missing"
             message = f"line {box.sourceline}: <{tag}> {found}. Give a finite number such as 12.5."
@@ -87,17 +90,9 @@ def _corners(path: str, owner: etree._Element, box: etree._Element | None) -> li
     return corners
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        is_decimal = _DECIMAL_COMMA.fullmatch(text.strip())
-        return float(text.strip().replace(",", ".") if is_decimal else "nan")
-
-
 def _side(element: etree._Element | None) -> int:
     """0 where the file does not say, so that the image's own size is used."""
-    value = 0.0 if element is None else _number(element.text or "")
+    value = 0.0 if element is None else parse_number(element.text or "")
     return round(value) if 0 < value <= MAX_COORDINATE else 0
 
 

@@ -46,20 +46,19 @@ def inspect(
 
 def _picture_folder(out: Path | None, data: Path) -> Path:
     """Never inside the data, where pictures with boxes on them could be taken for images."""
-    folder = out or _DEFAULT_OUT
-    if not folder.resolve().is_relative_to(data.resolve()):
-        return folder
-    if out is not None:
+    if out is None:
+        home = data if data.is_dir() else data.parent
+        is_inside = _DEFAULT_OUT.resolve().is_relative_to(home.resolve())
+        return Path(tempfile.mkdtemp(prefix="mmdet-diou-inspect-")) if is_inside else _DEFAULT_OUT
+    if out.resolve().is_relative_to(data.resolve()):
         raise UserError(f"--out {out} is inside the data folder. Name a folder outside it.")
-    return Path(tempfile.mkdtemp(prefix="mmdet-diou-inspect-"))
+    return out
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
-    from rich.console import Console
+    from mmdet_diou.cli.score_table import figure_table, plain, print_notes, uncropped_console
 
-    from mmdet_diou.cli.score_table import figure_table, plain, print_notes
-
-    console = Console(highlight=False)
+    console = uncropped_console()
     heading = f"Format: {summary['format'].upper()}. Classes: {len(summary['classes'])}."
     for use, key in (("Trains on", "train_split"), ("Reports", "report_split")):
         heading += f" {use} {summary[key]}." if summary[key] else ""

@@ -16,12 +16,17 @@ def plain(text: str) -> Text:
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text))
 
 
+def uncropped_console() -> Console:
+    """In a narrow terminal rich would cut digits off figures; a wrapped line is the lesser harm."""
+    return Console(highlight=False, width=1000)
+
+
 def figure_table(first_heading: str, headings: Iterable[str]) -> Table:
-    """A column of names, then columns of figures, which a narrow terminal never shortens."""
+    """A column of names, then columns of figures."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column(first_heading, overflow="fold")
+    table.add_column(first_heading)
     for heading in headings:
-        table.add_column(plain(heading), justify="right", no_wrap=True, overflow="fold")
+        table.add_column(plain(heading), justify="right")
     return table
 
 
@@ -43,7 +48,7 @@ def _one_row(heading: str, name: str, figures: Mapping[str, float | None]) -> Ta
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     """Print what ``Scores.to_json()`` returns."""
-    console = Console(highlight=False)
+    console = uncropped_console()
     split = f"Split {scores['split']}: " if scores.get("split") else ""
     console.print(plain(f"{split}{describe_protocol(scores)}, in percent"), soft_wrap=True)
     classes = figure_table("class", _HEADLINE)

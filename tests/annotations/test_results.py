@@ -115,6 +115,7 @@ def test_json_names_coco_images_by_id_and_devkit_files_by_name(tmp_path, coco):
         ("det_test_dog.txt", "000007.jpg 0.5 2 3 5 7\n"),
         ("yolo_dog.txt", "7 0.5 2 3 5 7\n"),
         ("dog.txt", "000007 0.5 2 3 5 7\n"),
+        ("dog.txt", "000007 0,500 2,0 3,00 5 7\n"),
     ],
 )
 def test_devkit_files_as_detectors_write_them(tmp_path, voc, name, text):

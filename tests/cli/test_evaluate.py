@@ -51,7 +51,8 @@ def test_cocoapis_published_sample():
     assert [figures[key] for key in COCO_FIGURES] == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_table_names_its_protocol_and_keeps_users_text(tmp_path):
+def test_the_table_names_its_protocol_and_keeps_all_its_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
     root = write_voc(tmp_path / "voc", {"a": [("[red]$x^$", *CAT[1:]), DOG]}, test="a")
     found = write(tmp_path / "dog.txt", "a 0.9 30 10 60 32")  # 23 of 31 rows: 0.74
     lines = [" ".join(line.split()) for line in run(root, found, "--plot", tmp_path).splitlines()]
