@@ -178,6 +178,26 @@ def greedy(
     return order[:total]
 
 
+@inlined
+def _list_flags(
+    flags: np.ndarray, words: np.ndarray, count: int, busy: np.ndarray, out: np.ndarray
+) -> int:
+    """List where the first ``count`` flags are set, and return how many are.
+
+    Few are, and unpredictably. So they are passed over eight to a word, and without a branch.
+    """
+    busy_words = found = 0
+    for word in range(count // 8):
+        busy[np.uint64(busy_words)] = word
+        busy_words += words[word] != 0
+    for i in range(busy_words):
+        for j in range(8):
+            position = 8 * busy[i] + j
+            out[np.uint64(found)] = position
+            found += flags[np.uint64(position)] != 0
+    return found
+
+
 @njit
 def revise(
     boxes: np.ndarray,
@@ -198,7 +218,8 @@ def revise(
     classes, starts, ends = _classes(labels, len(scores))
     kept = np.empty((4, starts[-1]), boxes.dtype)
     places, hits = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.int64)
-    ious = np.empty(starts[-1], boxes.dtype)
+    flags, busy = np.empty(starts[-1], np.uint8), np.empty(starts[-1], np.int64)
+    words = flags.view(np.int64)
     weighted = variant == nms_variants.WEIGHTED
     total = 0
     for rank in range(len(order)):
@@ -207,16 +228,12 @@ def revise(
         floor = geometry.constant(nms_variants.MERGE_OVERLAP if weighted else 0.0, box[0])
         start, end = starts[group], ends[group]
         for j in range(_padded(end - start)):
-            ious[j] = geometry.iou(scalars, _column(kept, start + j), box)
-        found = 0
-        for j in range(end - start):
-            hits[np.uint64(found)] = start + j
-            found += ious[j] > floor
-        for j in range(found):
-            other = _column(kept, hits[j])
+            flags[j] = geometry.iou(scalars, _column(kept, start + j), box) > floor
+        for j in range(_list_flags(flags, words, _padded(end - start), busy, hits)):
+            other = _column(kept, start + hits[j])
             overlap = geometry.overlap(scalars, kind, other, box, geometry.constant(beta, floor))
             if overlap > floor and weighted:
-                weight, place = overlap * scores[index], places[hits[j]]
+                weight, place = overlap * scores[index], places[start + hits[j]]
                 for side in range(4):
                     out[place, side] += weight * (box[side] - other[side])
                 out[place, 4] += weight
