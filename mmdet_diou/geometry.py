@@ -137,7 +137,7 @@ def overlap(xp: Namespace, kind: int, a: Box, b: Box, beta: Number = ONE) -> Num
     value = plain_iou = iou_from(xp, shared, union)
     if kind >= DIOU:
         distance = centre_distance(xp, a, b)
-        value = value - (distance if beta == ONE else distance**beta)
+        value = value - (distance if beta == 1 else distance**beta)
     if kind >= CIOU:
         value = value - _aspect_terms(xp, kind, sides(a), sides(b), plain_iou)[0]
     return value

@@ -36,7 +36,7 @@ def scaled_delta_loss(
 @inlined
 def _loss_and_slope(xp: Namespace, beta: Number, error: Number, weight: Number) -> Pair:
     error = xp.where(weight == ZERO, ZERO, error)
-    if beta < ZERO:
+    if beta < 0:
         return weight * (error * error), weight * (TWO * error)
     linear = abs(error) >= beta
     slope = xp.where(linear, xp.sign(error), error / beta)

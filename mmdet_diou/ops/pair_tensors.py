@@ -25,7 +25,7 @@ def _scale(a: Tensor, b: Tensor) -> Tensor:
 def aligned_overlaps(kind: int, a: Tensor, b: Tensor) -> Tensor:
     scale = _scale(a, b)
     first, second = (geometry.ordered(torch, corners(boxes * scale)) for boxes in (a, b))
-    return geometry.overlap(torch, kind, first, second)
+    return geometry.overlap(torch, kind, first, second, beta=1.0)
 
 
 def pairwise_overlaps(kind: int, a: Tensor, b: Tensor) -> Tensor:

@@ -152,3 +152,10 @@ def test_a_bad_config_gets_cause_and_cure(name, options, message):
 def test_avg_factor_with_a_sum_is_refused():
     with pytest.raises(UserError, match="avg_factor"):
         build("IoULoss", reduction="sum")(*pairs(2, "cpu"), avg_factor=2)
+
+
+@pytest.mark.parametrize("name", ["MSELoss", "SmoothL1Loss", "CIoULoss"])
+def test_torch_compile_takes_a_loss_as_one_graph(name):
+    loss, boxes = build(name), pairs(9, "cpu")
+    traced = torch.compile(loss, backend="eager", fullgraph=True)
+    torch.testing.assert_close(with_gradients(traced, *boxes), with_gradients(loss, *boxes))

@@ -68,3 +68,9 @@ def test_is_differentiable(device, aligned):
 def test_shapes_that_make_no_matrix_are_refused(shape):
     with pytest.raises(UserError, match=r"\(\.\.\., N, 4\)"):
         box_overlap(torch.ones(shape), torch.ones(3, 4))
+
+
+def test_torch_compile_takes_it_as_one_graph():
+    boxes = references.spread_boxes(9)
+    traced = torch.compile(box_overlap, backend="eager", fullgraph=True)
+    torch.testing.assert_close(traced(boxes, boxes, "ciou"), box_overlap(boxes, boxes, "ciou"))
