@@ -9,14 +9,16 @@ model = dict(
         bgr_to_rgb=True,
     ),
     rpn_head=dict(
-        type="RPNHead",
+        type="mmdet_diou.RPNHead",
         bbox_coder=dict(type="DeltaXYWHBBoxCoder"),
         loss_cls=dict(type="CrossEntropyLoss", use_sigmoid=True),
         loss_bbox=dict(type="SmoothL1Loss", beta=1 / 9),
     ),
     roi_head=dict(
         type="StandardRoIHead",
-        bbox_roi_extractor=dict(type="SingleRoIExtractor", roi_layer=dict(type="RoIAlign")),
+        bbox_roi_extractor=dict(
+            type="mmdet_diou.SingleRoIExtractor", roi_layer=dict(type="RoIAlign")
+        ),
         bbox_head=dict(
             type="mmdet_diou.Shared2FCBBoxHead",
             num_classes=80,

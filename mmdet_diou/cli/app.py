@@ -5,6 +5,7 @@ function, so that ``--help`` is instant.
 """
 
 import errno
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,11 @@ from mmdet_diou.cli.simulate import simulate
 from mmdet_diou.cli.test import test
 from mmdet_diou.cli.train import train
 from mmdet_diou.errors import Diverged, UserError
+
+_OPENCV_CURE = (
+    "On a machine without a screen, run `apt-get install libgl1 libglib2.0-0`, or "
+    "`pip uninstall -y opencv-python && pip install opencv-python-headless`."
+)
 
 app = typer.Typer(
     help="IoU-family box losses and DIoU-NMS for MMDetection: train, score and compare.",
@@ -51,6 +57,11 @@ def exit_statuses() -> Iterator[None]:
     except (UserError, Diverged) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except ImportError as error:
+        if error.name != "cv2":
+            raise
+        print(f"error: OpenCV cannot be loaded: {error}. {_OPENCV_CURE}", file=sys.stderr)
+        sys.exit(2)
     except OSError as error:
         disk_is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         if not (error.filename or disk_is_full):
@@ -60,5 +71,7 @@ def exit_statuses() -> Iterator[None]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # class names may be beyond the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     with exit_statuses():
         app(spread_cfg_options(sys.argv[1:]), prog_name="mmdet-diou")

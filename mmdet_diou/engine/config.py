@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmcv import ops
 from mmengine.config import Config, ConfigDict, DictAction
+from mmengine.registry import MODELS, DefaultScope
 from mmengine.utils import import_modules_from_strings
 
 from mmdet_diou.annotations import Annotations
@@ -151,6 +153,22 @@ def describe_box_loss(cfg: Config) -> str:
 def test_settings(cfg: Config) -> ConfigDict:
     """The part of the config that holds the final ``nms``, to read or to change."""
     return cfg.model.test_cfg.get("rcnn", cfg.model.test_cfg)
+
+
+def check_components(cfg: Config) -> None:
+    """Refuse now what would otherwise fail only after the first epochs, or in a worker."""
+    epochs = (cfg.get("train_cfg") or {}).get("max_epochs", 1)
+    if not isinstance(epochs, int) or epochs < 1:
+        raise UserError(f"train_cfg.max_epochs must be a whole number from 1, not {epochs!r}.")
+    with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
+        with typos.explained_build_errors():
+            if loss := _final_head(cfg).get("loss_bbox"):
+                MODELS.build(loss)
+        for key, nms in typos.walk(cfg.model.get("test_cfg")):
+            if key.rpartition(".")[2] == "nms" and isinstance(nms, dict):
+                ops.batched_nms(
+                    torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), torch.zeros(1).long(), nms
+                )
 
 
 def reported_truth(cfg: Config) -> Annotations:

@@ -104,9 +104,9 @@ def predict_variants(
 
     def decode_with_each(*args: Any, **kwargs: Any) -> list[InstanceData]:
         for name, nms in nms_variants.items():
-            # Some stock heads decode in place.
-            own_args, own_kwargs = apply_to((args, kwargs), torch.is_tensor, torch.clone)
             settings["nms"] = ConfigDict(nms)
+            # Some stock heads decode in place. This copies `settings` too, for a RoI head.
+            own_args, own_kwargs = apply_to((args, kwargs), torch.is_tensor, torch.clone)
             found[name] = decode(*own_args, **own_kwargs)
         return found[name]
 

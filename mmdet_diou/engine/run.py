@@ -17,7 +17,12 @@ from mmdet_diou.annotations import Detections, write_coco_results
 from mmdet_diou.datasets.binding import dataset_configs
 from mmdet_diou.datasets.metrics import as_detections, as_rows, own_metric
 from mmdet_diou.engine import inference, run_folder, typos
-from mmdet_diou.engine.config import data_fingerprint, describe_box_loss, reported_truth
+from mmdet_diou.engine.config import (
+    check_components,
+    data_fingerprint,
+    describe_box_loss,
+    reported_truth,
+)
 from mmdet_diou.engine.hooks.watch import OnProgress, ValidateOnResumeHook, WatchHook
 from mmdet_diou.engine.runner import Runner, join_process_group, open_runner, using_threads
 from mmdet_diou.errors import Diverged, UserError
@@ -98,6 +103,7 @@ def train(
     cfg, folder = cfg.copy(), Path(work_dir)
     if not cfg.get("test_dataloader"):
         raise UserError("The config has no test_dataloader, so the run could not be scored.")
+    check_components(cfg)
     join_process_group(cfg)
     _keep_total_batch_size(cfg)
     resume_from = cfg.get("load_from") if cfg.get("resume") else None
@@ -121,6 +127,7 @@ def train(
         with open_runner(cfg) as runner:
             for note in (f"Box loss: {describe_box_loss(cfg)}", *cfg.get("data_notes", ())):
                 runner.logger.info(note)
+            runner.test_loop  # noqa: B018  (built now, so that a mistake in it costs no training)
             runner.register_hook(WatchHook(on_progress))
             runner.register_hook(ValidateOnResumeHook())
             runner.train()

@@ -47,7 +47,7 @@ def check_keys(config: Mapping[str, Any], source: object) -> None:
     """
     test_cfg = (config.get("model") or {}).get("test_cfg") or {}
     for section, known, cutoff in (
-        (config, _TOP_LEVEL_KEYS, 0.87),
+        (config, _TOP_LEVEL_KEYS | {"train_pipeline", "test_pipeline"}, 0.9),
         (test_cfg.get("rcnn", test_cfg), _TEST_KEYS, 0.85),
     ):
         for key in section.keys() - known:

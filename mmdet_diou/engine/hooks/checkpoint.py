@@ -1,5 +1,6 @@
 """Checkpoints that are plain data, finite, and never removed before their successor is whole."""
 
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from mmdet_diou.registry import HOOKS
 
 def _plain(value: Any) -> Any:
     """``value`` without the ``ConfigDict``s and NumPy scalars that ``weights_only`` refuses."""
-    if isinstance(value, ConfigDict) or type(value) is dict:
+    if type(value) in (dict, OrderedDict, ConfigDict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
@@ -49,7 +50,7 @@ class CheckpointHook(hooks.CheckpointHook):
         resumed = checkpoint["message_hub"]["runtime_info"]
         checkpoint["message_hub"]["resumed_keys"] = dict.fromkeys(resumed, True)
         checkpoint["meta"]["fitted"] = runner.cfg.get("fitted")
-        checkpoint.update(_plain(checkpoint))
+        checkpoint.update(_plain(checkpoint), state_dict=weights)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
         if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:

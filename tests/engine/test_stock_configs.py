@@ -1,0 +1,84 @@
+"""Detectors that we do not ship, from a user's config on top of MMDetection's."""
+
+import json
+from unittest.mock import patch
+
+import pytest
+from mmengine.config import Config
+from mmengine.runner import Runner
+
+from mmdet_diou.engine import run
+from mmdet_diou.engine.config import resolve
+from mmdet_diou.errors import UserError
+from mmdet_diou.models.nms import DIoUNMS
+
+USERS_CONFIG = """
+_base_ = "mmdet::{base}"
+custom_imports = dict(imports=["mmdet_diou"])
+model = dict(
+    backbone=dict(depth=18, base_channels=8, stem_channels=8, init_cfg=None),
+    neck=dict(in_channels=[8, 16, 32, 64], out_channels=32),
+    bbox_head=dict(
+        in_channels=32,
+        feat_channels=32,
+        stacked_convs=1,
+        loss_bbox=dict(_delete_=True, type="mmdet_diou.CIoULoss", loss_weight=2.0),
+        {more}
+    ),
+    test_cfg=dict(score_thr=0.0, nms=dict(type="mmdet_diou.DIoUNMS", iou_threshold=0.5, beta=0.6)),
+)
+train_dataloader = dict(batch_size=10, num_workers=0)
+val_dataloader = test_dataloader = dict(num_workers=0)
+train_cfg = dict(max_epochs=1)
+"""
+RETINANET = "retinanet/retinanet_r50_fpn_1x_coco.py"
+
+
+def users_config(folder, base, more=""):
+    path = folder / "mine.py"
+    path.write_text(USERS_CONFIG.format(base=base, more=more))
+    return path
+
+
+def shrunk(cfg):
+    for stage in ("train", "val", "test"):
+        for step in cfg[f"{stage}_dataloader"].dataset.pipeline:
+            if step.type == "Resize":
+                step.scale = (256, 192)
+    return cfg
+
+
+@pytest.mark.parametrize(
+    ("base", "more"),
+    [
+        (RETINANET, "reg_decoded_bbox=True"),
+        ("fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py", ""),
+        ("gfl/gfl_r50_fpn_1x_coco.py", ""),
+        ("ddod/ddod_r50_fpn_1x_coco.py", ""),
+    ],
+)
+def test_it_trains_with_our_loss_and_predicts_with_our_nms(base, more, shapes_folder, tmp_path):
+    cfg = shrunk(resolve(users_config(tmp_path, base, more), shapes_folder))
+    with patch.object(DIoUNMS, "__call__", autospec=True, side_effect=DIoUNMS.__call__) as nms:
+        metrics = run.train(cfg, tmp_path / "run")
+    assert nms.call_count == 5
+    assert len(metrics["per_class"]) == 3
+    assert json.loads((tmp_path / "run" / "detections.json").read_text())
+
+
+def test_any_runner_refuses_to_feed_deltas_to_our_loss(shapes_folder, tmp_path):
+    cfg = Config(resolve(users_config(tmp_path, RETINANET), shapes_folder).to_dict())
+    cfg.work_dir = str(tmp_path)
+    with pytest.raises(UserError, match=r"Add reg_decoded_bbox=True to model\.bbox_head\."):
+        Runner.from_cfg(cfg).train()
+
+
+@pytest.mark.parametrize(
+    ("head", "stock"),
+    [("rpn_head", "RPNHead"), ("roi_head.bbox_head", "Shared2FCBBoxHead")],
+)
+def test_the_stock_rpn_and_roi_heads_are_guarded_too(head, stock, shapes_folder, tmp_path):
+    loss = dict(_delete_=True, type="mmdet_diou.GIoULoss")
+    options = {f"model.{head}.type": stock, f"model.{head}.loss_bbox": loss}
+    with pytest.raises(UserError, match=f"reg_decoded_bbox=True to model.{head}"):
+        run.train(resolve("faster_rcnn_ciou_mini", shapes_folder, options), tmp_path)
