@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import redirect_stdout
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -78,7 +79,7 @@ def ablate(
     find(study, kind="study")  # before the slow imports, so that a typo is answered at once
 
     from mmdet_diou.engine.config import parse_options
-    from mmdet_diou.study.design import Request, design_study
+    from mmdet_diou.study.design import Request
     from mmdet_diou.study.local import LocalLauncher
 
     chosen: Launcher = LocalLauncher(jobs)
@@ -107,7 +108,7 @@ def ablate(
         cores=chosen.cores,
     )
     if dry_run:
-        _print_runs(design_study(request), as_json)
+        _print_runs(_design(request), as_json)
     else:
         run_study(request, chosen, as_json)
 
@@ -121,11 +122,10 @@ def run_study(
     """
     from mmdet_diou.cli.study_progress import StudyProgress
     from mmdet_diou.study.conduct import conduct
-    from mmdet_diou.study.design import design_study
     from mmdet_diou.study.job import is_disk_full
     from mmdet_diou.study.local import LocalLauncher
 
-    design = design_study(request)
+    design = _design(request)
     design.plan.command = shlex.join(["mmdet-diou", *sys.argv[1:]])
     say(*design.plan.data_notes, f"Study folder: {design.folder.path}")
     try:
@@ -146,6 +146,14 @@ def run_study(
     if failures:
         raise typer.Exit(1)
     return results
+
+
+def _design(request: "Request") -> "Design":
+    from mmdet_diou.study.design import design_study
+
+    # The user's config and modules are run here, and may print.
+    with redirect_stdout(sys.stderr):
+        return design_study(request)
 
 
 def _print_runs(design: "Design", as_json: bool) -> None:

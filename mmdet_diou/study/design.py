@@ -1,6 +1,7 @@
 """A study's file and the user's options become a plan, and the config of each run."""
 
 import copy
+import importlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from mmdet_diou.errors import UserError
 from mmdet_diou.study import choices
 from mmdet_diou.study.definition import Definition, read_definition
 from mmdet_diou.study.folder import StudyFolder
-from mmdet_diou.study.plan import PLAIN_NMS, Nms, Plan, Run, Setup
+from mmdet_diou.study.plan import PLAIN_NMS, Loss, Nms, Plan, Run, Setup
 from mmdet_diou.study.sweeps import with_best_weights
 
 # Around YOLOv3's and SSD's 0.45, these are the thresholds of the DIoU paper's Figure 9.
@@ -111,6 +112,7 @@ def design_study(request: Request) -> Design:
     plain, *variants = choices.choose_nms(
         [PLAIN_NMS, *(name for name in nms_names if name != PLAIN_NMS)], definition, cfg
     )
+    _check_own_components(cfg, definition, losses, variants)
     truth = config.reported_truth(cfg)
     sweeps_nms = request.sweep_nms or bool(earlier and earlier.nms_sweep)
     is_as_shipped = not (request.options or request.weights or request.sweep_weights)
@@ -178,6 +180,22 @@ def _test_size_options(definition: Definition) -> dict[str, Any]:
     if not options:
         raise UserError(f"test_size needs a Resize step in the test pipeline of {definition.base}.")
     return options
+
+
+def _check_own_components(
+    cfg: Any, definition: Definition, losses: list[Loss], variants: list[Nms]
+) -> None:
+    """A typo is to stop the study now, not hours in. Shipped names spare this import of mmdet."""
+    for loss in losses:
+        if loss.name in definition.own_losses or loss.name not in choices.LOSS_TYPES:
+            for module in loss.modules:
+                importlib.import_module(module)
+            config.check_components(_config_with(cfg, loss.config, 0))
+    for nms in variants:
+        if nms.name in definition.own_nms:
+            with_nms = copy.deepcopy(cfg)
+            config.test_settings(with_nms)["nms"] = nms.config
+            config.check_components(with_nms)
 
 
 def _config_with(cfg: Any, loss: Mapping[str, Any], seed: int) -> Any:

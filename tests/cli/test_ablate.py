@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from mmdet_diou.cli.app import app
 from mmdet_diou.errors import UserError
-from tests.study.support import ablate, tiny_data
+from tests.study.support import DIVERGING, ablate, tiny_data
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def invoke(*arguments):
 
 
 def test_a_failed_run_sets_the_status_and_the_others_are_reported(data, tmp_path):
-    done = ablate(data, tmp_path, "--losses=ciou,NoSuchLoss", "--seeds=1", "--jobs=1", "--json")
+    done = ablate(data, tmp_path, *DIVERGING, "--jobs=1", "--json")
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     results = json.loads(done.stdout)
@@ -29,7 +29,7 @@ def test_a_failed_run_sets_the_status_and_the_others_are_reported(data, tmp_path
         ("ciou", "plain"),
         ("ciou", "diou"),
     ]
-    assert "NoSuchLoss" in results["failed"][0]["cause"]
+    assert "diverged" in results["failed"][0]["cause"]
 
     page = (tmp_path / "report.html").read_bytes()
     (tmp_path / "report.html").unlink()

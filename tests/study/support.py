@@ -23,6 +23,9 @@ TINY = {
     "model.test_cfg.nms_pre": 50,
 }
 
+# The second loss overflows.
+DIVERGING = ("--losses=ciou,iou", "--weights=iou=1e39", "--seeds=1")
+
 
 def tiny_data(folder, train=16):
     return generate(folder, train=train, test=4)

@@ -57,10 +57,10 @@ def test_an_edited_loss_is_trained_anew(study, tmp_path):
     (tmp_path / "edited_loss.py").write_text("power = 1")
     path = tmp_path / "mine.py"
     path.write_text('base = "yolov3_mse_mini"\ncustom_imports = dict(imports=["edited_loss"])')
-    request = dict(study=path, losses=["mse", "MyLoss"], seeds=1)
+    request = dict(study=path, losses=["mse", "EIoULoss"], seeds=1)
     study(Pretend(), **request)
     (tmp_path / "edited_loss.py").write_text("power = 2")
-    assert launched(partial(study, **request)) == [("MyLoss", 0)]
+    assert launched(partial(study, **request)) == [("EIoULoss", 0)]
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,8 @@ def test_a_bad_request_is_explained(design, request_, message):
     [
         ("seed = 3", "Did you mean 'seeds'"),
         ("seeds = 0", "seeds"),
+        ("losses = ['EIoULosss']", "Did you mean 'EIoULoss'"),
+        ("nms = ['a']\nown_nms = dict(a=dict(betta=1))", "betta"),
         ("metrics = ['ciou']", "metrics"),
         ("losses = ['a']\nown_losses = dict(a=dict(loss_weight=1))", "needs a `type`"),
         ("losses = ['MyLoss']\ncustom_imports = dict(imports=['no_such'])", "'no_such'"),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.study.support import ablate, ablate_command, everything_found
+from tests.study.support import DIVERGING, ablate, ablate_command, everything_found
 
 pytestmark = pytest.mark.slow
 
@@ -137,20 +137,11 @@ def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, t
 @needs_slurm
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_slurm_trains_by_ddp_and_reports_a_failed_run(data, tmp_path):
-    study = slurm_command(
-        data,
-        tmp_path,
-        "--losses",
-        "ciou,NoSuchLoss",
-        "--seeds",
-        "1",
-        "--slurm",
-        "ntasks_per_node=2",
-    )
+    study = slurm_command(data, tmp_path, *DIVERGING, "--slurm", "ntasks_per_node=2")
     done = on_slurm(study, tmp_path)
     assert done.returncode == 1, done.stderr
     (failed,) = results(tmp_path)["failed"]
-    assert "NoSuchLoss" in failed["cause"]
+    assert "diverged" in failed["cause"]
     assert [run["nms"] for run in results(tmp_path)["runs"]] == ["plain", "diou"]
     log = (tmp_path / results(tmp_path)["runs"][0]["folder"] / "train.log").read_text()
     assert "2 × cpu" in log

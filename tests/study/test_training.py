@@ -118,7 +118,7 @@ def test_workers_train_a_users_loss_and_outlive_a_crash(data, tmp_path):
     causes = {run["loss"]: run["cause"] for run in results["failed"]}
     assert list(causes) == ["CrashingLoss", "NaNLoss"]
     assert "killed by signal 9" in causes["CrashingLoss"]
-    assert "finite" in causes["NaNLoss"] or "nan" in causes["NaNLoss"].lower()
+    assert "diverged" in causes["NaNLoss"]
     giou, doubled = (
         json.loads((tmp_path / "out" / run["folder"] / "history.json").read_text())
         for run in results["runs"]
