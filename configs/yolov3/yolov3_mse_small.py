@@ -11,6 +11,7 @@ model = dict(
     ),
     neck=dict(in_channels=[512, 256, 128], out_channels=[128, 64, 48]),
     bbox_head=dict(in_channels=[128, 64, 48], out_channels=[256, 128, 96]),
+    train_cfg=dict(ignore_iou_thr=0.7),
     test_cfg=dict(max_per_img=300),
 )
 amp = "auto"

@@ -51,7 +51,7 @@ def _parts(node: Any) -> Iterator[ConfigDict]:
 
 
 def _fit_anchors(generator: ConfigDict, fitted: dict[str, Any]) -> None:
-    """Spread the anchors evenly, on a log scale, over the sizes that objects have.
+    """Spread the anchors evenly over the sizes that objects have.
 
     Clustering would spend nearly all of them on the commonest class.
     """
@@ -62,12 +62,14 @@ def _fit_anchors(generator: ConfigDict, fitted: dict[str, Any]) -> None:
         return np.geomspace(smallest, largest, 2 * count + 1)[1::2]
 
     if generator.type == "YOLOAnchorGenerator":  # its levels run from coarse to fine
+        # Only one anchor learns each object, so near twins would share out the commonest shape.
+        ratios = [min(ratios[0], ratios[1] / 2), ratios[1], max(ratios[2], ratios[1] * 2)]
         generator.base_sizes = [
             [tuple(_rounded(size * np.sqrt([1 / ratio, ratio]))) for ratio in ratios]
             for size in centres(levels)[::-1]
         ]
     elif generator.type == "SSDAnchorGenerator":
-        edges = _rounded(np.geomspace(smallest, largest, levels))
+        edges = _rounded(np.linspace(smallest, largest, levels))  # as in the SSD paper
         generator.update(min_sizes=edges, max_sizes=[*edges[1:], round(1.5 * edges[-1], 1)])
     else:
         sizes = centres(levels * len(generator.scales)).reshape(levels, -1)

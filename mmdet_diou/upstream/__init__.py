@@ -15,6 +15,7 @@ _REPAIRS = (
     ("mmengine.runner.checkpoint", "checkpoint_loading"),
     ("mmengine.runner.runner", "checkpoint_saving"),
     ("mmengine.runner.runner", "delta_guard"),
+    ("mmdet.models.dense_heads.ssd_head", "ssd_predict"),
 )
 
 

@@ -62,8 +62,6 @@ def ssd_head(scope="mmdet_diou", num_classes=3, train_cfg=None, **cfg):
         train_cfg=train_cfg or ssd_train_cfg(),
         **cfg,
     )
-    if scope == "mmdet":
-        head.loss_cls = None  # the stock head's `predict` looks for one, and raises
     return head
 
 
