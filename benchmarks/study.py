@@ -7,14 +7,12 @@ As a group of `python -m benchmarks` it runs on generated images. For other data
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks.commands import wall_seconds
 from benchmarks.harness import Row, Settings
 from benchmarks.stock import write_stock_config
 from mmdet_diou.datasets.shapes import generate
@@ -25,15 +23,6 @@ from mmdet_diou.study.plan import PLAIN_NMS
 _TOOLS = Path(__file__).parents[1] / "tools"
 
 
-def _seconds(*arguments: object) -> float:
-    """Wall time always: using every core is part of what is measured."""
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{arguments} failed:\n{done.stderr}")
-    return time.perf_counter() - start
-
-
 def _shell_loop(design: Design, folder: Path) -> tuple[float, float, list[float]]:
     """Its seconds, how many of them retested plain NMS, and the AP50 of each run and variant."""
     total, retesting, scores = 0.0, 0.0, []
@@ -41,7 +30,7 @@ def _shell_loop(design: Design, folder: Path) -> tuple[float, float, list[float]
         cfg, trained = design.config_of(run), folder / f"run{number}"
         cfg.threads = None  # one run at a time, so each takes every core
         write_stock_config(cfg, path := folder / f"run{number}.py")
-        total += _seconds(_TOOLS / "train.py", path, "--work-dir", trained)
+        total += wall_seconds(_TOOLS / "train.py", path, "--work-dir", trained)
         for nms in design.plan.variants(run):
             tested = folder / f"run{number}_{nms.name}"
             if nms.name != PLAIN_NMS:
@@ -49,7 +38,7 @@ def _shell_loop(design: Design, folder: Path) -> tuple[float, float, list[float]
                 stock = config.load_config(path)
                 config.test_settings(stock).nms = nms.config
                 (path := tested.with_suffix(".py")).write_text(stock.pretty_text, "utf-8")
-            seconds = _seconds(_TOOLS / "test.py", path, trained, "--work-dir", tested)
+            seconds = wall_seconds(_TOOLS / "test.py", path, trained, "--work-dir", tested)
             total += seconds
             retesting += seconds * (nms.name == PLAIN_NMS)
             scores.append(json.loads((tested / "metrics.json").read_bytes())["AP50"])
@@ -76,7 +65,7 @@ def measure(
             options=config.parse_options(options),
         )
         design = design_study(request)
-        ours = _seconds(
+        ours = wall_seconds(
             *("-m", "mmdet_diou", "ablate", study, "--data", data, "--work-dir", folder / "study"),
             *("--losses", losses, "--seeds", seeds, *(f"--cfg-options={pair}" for pair in options)),
         )
@@ -100,7 +89,7 @@ if __name__ == "__main__":
     from benchmarks.__main__ import describe_machine, table_line
 
     parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
-    parser.add_argument("--data", type=Path, help="default: generated images")
+    parser.add_argument("--data", type=Path, help="a VOC folder; default: generated images")
     parser.add_argument("--study", help="default: yolov3_mini")
     parser.add_argument("--losses", help="default: mse,ciou")
     parser.add_argument("--seeds", type=int, help="default: 2")
