@@ -76,7 +76,7 @@ def class_table(results: Record) -> Table:
 
 
 def weight_sweep_table(results: Record) -> Table:
-    used = {(row["loss"], row["weight"]) for row in results["summary"]}
+    used = {(row["loss"], row["weight"]) for row in results["summary"] if row["seeds"]}
     rows = [
         Row(
             [
@@ -102,6 +102,7 @@ def nms_sweep_table(results: Record) -> Table:
             ]
         )
         for point in results["nms_sweep"]
+        if point["AP"] is not None
     ]
     return Table(
         "NMS threshold sweep, in percent", ["Row", "Threshold", "AP", "AP50", "AP75"], rows

@@ -57,6 +57,9 @@ def cautions(results: Record) -> list[str]:
     runs = results["runs"]
     if pending := len(results["pending"]):
         notes.append(f"{pending} run(s) have not finished. `mmdet-diou ablate` does what is left.")
+    if runs:
+        # The evaluator's notes are the same for all runs, but for how much COCO's cap cut.
+        notes += max(runs, key=lambda run: run.get("detections_cut", 0))["notes"]
     if runs and max(run["AP50"] for run in runs) < _UNLEARNT_AP50:
         notes.append(
             f"No run reached an AP50 of {_UNLEARNT_AP50:.0%}, so this says little about the "
@@ -66,7 +69,7 @@ def cautions(results: Record) -> list[str]:
         (run["versions"], run["device"]) != (runs[0]["versions"], runs[0]["device"]) for run in runs
     ):
         notes.append("The runs were not all made with the same package versions and device.")
-    for row in {row["loss"]: row for row in results["summary"]}.values():
+    for row in {row["loss"]: row for row in results["summary"] if row["seeds"]}.values():
         swept = [
             point["weight"] for point in results["weight_sweep"] if point["loss"] == row["loss"]
         ]

@@ -114,6 +114,8 @@ def design_study(request: Request) -> Design:
     )
     _check_own_components(cfg, definition, losses, variants)
     truth = config.reported_truth(cfg)
+    if truth.ignored.all():
+        raise UserError(f"The reported split, {truth.split}, has no object to find. Label it.")
     sweeps_nms = request.sweep_nms or bool(earlier and earlier.nms_sweep)
     is_as_shipped = not (request.options or request.weights or request.sweep_weights)
     plan = Plan(

@@ -94,7 +94,7 @@ def run_study(launcher, study="yolov3_mini", **request):
 
 def ablate_command(data, work_dir, *more, **options):
     pairs = [f"{key}={value}" for key, value in (TINY | options).items()]
-    places = ["--data", str(data), "--work-dir", str(work_dir)]
+    places = ["--data", str(data), "--work-dir", str(work_dir), "--threads", "1"]
     return [sys.executable, "-m", "mmdet_diou", "ablate", "yolov3_mini", *places, *more,
             "--cfg-options", *pairs]  # fmt: skip
 
