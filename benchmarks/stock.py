@@ -59,7 +59,7 @@ def write_stock_config(cfg: Config, path: Path) -> None:
             test_mode=keys.test_mode,
             pipeline=keys.pipeline,
             # As ours does, leave out the boxes that have no area.
-            filter_cfg=dict(bbox_min_size=1),
+            filter_cfg=None if keys.test_mode else dict(bbox_min_size=1),
         )
     # Two thresholds where ours scores ten, since each costs the stock metric a pool of processes.
     cfg.val_evaluator = cfg.test_evaluator = dict(type="VOCMetric", iou_thrs=[0.5, 0.75])

@@ -152,7 +152,9 @@ def bind(cfg: Config, tuning: bool = False, trained: dict[str, Any] | None = Non
             truth = datasets[first].load(configs[first].split, classes)
             fitting.apply(cfg, fitting.measure(truth, image_files(truth), **cfg.fit_to_data))
             notes.append(
-                "Input {}×{} and anchors fitted to the data.".format(*cfg.fitted.input_size)
+                "fit_to_data set the anchors, and the input to {}×{}.".format(
+                    *cfg.fitted.input_size
+                )
             )
         elif trained.get("fitted"):
             fitting.apply(cfg, trained["fitted"])

@@ -11,6 +11,7 @@ from mmdet_diou.annotations.checks import trainable_boxes
 from mmdet_diou.annotations.images import image_files
 from mmdet_diou.datasets.loading import with_cached_loading
 from mmdet_diou.datasets.source import Source, named_classes
+from mmdet_diou.errors import UserError
 from mmdet_diou.registry import DATASETS
 
 
@@ -33,6 +34,11 @@ class DetectionDataset(BaseDetDataset):
         self._keys = {"split": split, "classes": classes, "metainfo": metainfo, **kwargs}
         metainfo = {**(metainfo or {}), "classes": named_classes(self._keys)}
         super().__init__(metainfo=metainfo, **kwargs)
+        if any(getattr(step, "with_mask", False) for step in self.pipeline.transforms):
+            raise UserError(
+                "This config trains on masks, and mmdet_diou's data sets hold boxes alone. Leave "
+                "out --data, and name the data in mmdet's own CocoDataset."
+            )
         self.pipeline.transforms = with_cached_loading(self.pipeline.transforms)
 
     def load_data_list(self) -> list[dict[str, Any]]:

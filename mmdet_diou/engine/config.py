@@ -2,7 +2,9 @@
 
 import copy
 import hashlib
+import importlib
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,6 @@ import torch
 from mmcv import ops
 from mmengine.config import Config, ConfigDict, DictAction
 from mmengine.registry import MODELS, DefaultScope
-from mmengine.utils import import_modules_from_strings
 
 from mmdet_diou.annotations import Annotations
 from mmdet_diou.datasets import binding
@@ -50,10 +51,24 @@ def _read(path: Path) -> RunConfig:
     if catalog.is_shipped(path):
         return RunConfig(catalog.read_plain(path))
     try:
-        read = Config.fromfile(path)
+        read = Config.fromfile(path, import_custom_modules=False)
     except Exception as error:
         raise UserError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
     return RunConfig(read.to_dict())
+
+
+def _import_custom_modules(cfg: Config, path: Path) -> None:
+    """A user's modules lie beside their config, or in the folder that they work in."""
+    imports = (cfg.get("custom_imports") or {}).get("imports") or []
+    for name in [imports] if isinstance(imports, str) else imports:
+        if name not in sys.modules:
+            folders = (str(path.resolve().parent), os.getcwd())
+            sys.path += [folder for folder in folders if folder not in sys.path]
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            if not cfg.custom_imports.get("allow_failed_imports"):
+                raise UserError(f"{path}: custom_imports names {name!r}: {error}") from error
 
 
 def load_config(source: str | Path, options: Mapping[str, Any] | None = None) -> RunConfig:
@@ -67,8 +82,7 @@ def load_config(source: str | Path, options: Mapping[str, Any] | None = None) ->
     for key in options or {}:
         typos.check_option(cfg.to_dict(), key)
     cfg.merge_from_dict(dict(options or {}))
-    if options and "custom_imports" in cfg:
-        import_modules_from_strings(**cfg.custom_imports)
+    _import_custom_modules(cfg, path)
     typos.check_keys(cfg.to_dict(), path)
     return cfg
 

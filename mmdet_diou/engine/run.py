@@ -43,6 +43,7 @@ def _record(cfg: Config) -> dict[str, Any]:
         for key, value in typos.walk(cfg.to_dict())
         if not isinstance(value, dict | list) and _FREE_KEYS.isdisjoint(key.split("."))
     }
+    settings["the number of processes"] = repr(dist.get_world_size())
     return {"threads": cfg.threads, "data": data_fingerprint(cfg), "settings": settings}
 
 

@@ -11,6 +11,7 @@ _REPAIRS = (
     ("mmcv", "mmcv_ext"),
     ("mmcv.ops.nms", "batched_nms"),
     ("mmengine.config.config", "package_lookup"),
+    ("mmengine.config.config", "config_encoding"),
     ("mmengine.hub.hub", "package_lookup"),
     ("mmengine.runner.checkpoint", "checkpoint_loading"),
     ("mmengine.runner.runner", "checkpoint_saving"),

@@ -50,6 +50,13 @@ def _load_narrowly(load: Callable[..., Any], _: object, args: tuple, kwargs: dic
             f"{name} holds more than plain weights, and loading it could run code: {reason}. "
             "If you trust it, save its state_dict alone with torch.save, and name that file."
         ) from error
+    except OSError as error:
+        if "://" not in str(name):
+            raise
+        raise UserError(
+            f"The weights {name} cannot be fetched: {error}. Connect once, or put the path of a "
+            "downloaded copy in their place in the config."
+        ) from error
 
 
 def load_from_hugging_face(filename: str, map_location: Any = None) -> dict[str, torch.Tensor]:

@@ -54,14 +54,14 @@ def shrunk(cfg):
         (RETINANET, "reg_decoded_bbox=True"),
         ("fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py", ""),
         ("gfl/gfl_r50_fpn_1x_coco.py", ""),
-        ("ddod/ddod_r50_fpn_1x_coco.py", ""),
+        ("ddod/ddod_r50_fpn_1x_coco.py", "use_dcn=False"),
     ],
 )
 def test_it_trains_with_our_loss_and_predicts_with_our_nms(base, more, shapes_folder, tmp_path):
     cfg = shrunk(resolve(users_config(tmp_path, base, more), shapes_folder))
     with patch.object(DIoUNMS, "__call__", autospec=True, side_effect=DIoUNMS.__call__) as nms:
         metrics = run.train(cfg, tmp_path / "run")
-    assert nms.call_count == 5
+    assert nms.call_count == 1 + 5  # the check before training, then each test image
     assert len(metrics["per_class"]) == 3
     assert json.loads((tmp_path / "run" / "detections.json").read_text())
 

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import mmdet
@@ -62,3 +63,13 @@ def test_no_config_of_mmdetections_is_taken_for_a_slip():
     assert len(paths) > 500
     for path in paths:
         typos.check_keys(Config.fromfile(path, import_custom_modules=False).to_dict(), path)
+
+
+def test_a_config_saved_on_windows_imports_a_module_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "module_beside_a_config.py").touch()
+    text = catalog.render(catalog.read_plain(catalog.find("ssd_ciou_mini")))
+    text += "custom_imports = dict(imports=['module_beside_a_config'])\nclasses = ('bébé',)\n"
+    (tmp_path / "mine.py").write_text(text, "utf-8-sig", newline="\r\n")
+    assert load_config(tmp_path / "mine.py").classes == ("bébé",)
+    assert "module_beside_a_config" in sys.modules

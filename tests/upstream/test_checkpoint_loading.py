@@ -60,3 +60,9 @@ def test_getattr_reaches_the_historys_statistics_alone(place, tmp_path):
     torch.save(LooksUpAnAttribute(), tmp_path / "saved.pth")
     with pytest.raises(UserError, match="more than plain weights"):
         CheckpointLoader.load_checkpoint(place)
+
+
+@pytest.mark.parametrize("place", ["url"], indirect=True)
+def test_weights_that_cannot_be_fetched_are_named(place):
+    with pytest.raises(UserError, match=r"saved\.pth cannot be fetched.*404"):
+        CheckpointLoader.load_checkpoint(place)
