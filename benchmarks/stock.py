@@ -5,7 +5,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from mmdet_diou.datasets.binding import dataset_configs
-from mmdet_diou.engine import typos
+from mmdet_diou.nested import parts
 
 _PREFIX = "mmdet_diou."
 _STOCK_HAS_THE_SAME_NAME = (
@@ -15,8 +15,8 @@ _STOCK_HAS_THE_SAME_NAME = (
 
 
 def _stock_model(model):
-    for _, part in typos.walk(model):
-        name = part.get("type", "") if isinstance(part, dict) else ""
+    for part in parts(model):
+        name = part.get("type", "")
         if name.removeprefix(_PREFIX) in _STOCK_HAS_THE_SAME_NAME:
             part.type = name.removeprefix(_PREFIX)
         elif name == f"{_PREFIX}NMS":

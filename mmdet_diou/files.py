@@ -32,3 +32,10 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def work_dirs(*inputs: Path | None) -> Path:
+    """Where output goes by default: ``work_dirs``, here or, to keep out of the data, beside it."""
+    here = Path.cwd().resolve()
+    folders = [path.resolve() for path in inputs if path and here.is_relative_to(path.resolve())]
+    return min(folders).parent / "work_dirs" if folders else Path("work_dirs")

@@ -14,7 +14,7 @@ model = dict(
         norm_cfg=dict(type="BN", requires_grad=False),
         norm_eval=True,
         style="caffe",
-        # Not "open-mmlab://resnet50_caffe", which is other weights, for other input statistics.
+        # Not "open-mmlab://resnet50_caffe", which names other weights.
         init_cfg=dict(type="Pretrained", checkpoint="open-mmlab://detectron2/resnet50_caffe"),
     ),
     neck=dict(type="FPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=5),

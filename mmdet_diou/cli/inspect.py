@@ -1,15 +1,14 @@
 """``mmdet-diou inspect``"""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from mmdet_diou.errors import UserError
+from mmdet_diou.files import work_dirs
 
-_DEFAULT_OUT = Path("work_dirs", "inspect")
 _PROBLEMS_SHOWN = 50
 
 
@@ -21,7 +20,7 @@ def inspect(
         int, typer.Option(metavar="N", min=0, help="Save N images with their boxes.")
     ] = 0,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help=f"For those. Default: {_DEFAULT_OUT}.")
+        Path | None, typer.Option(metavar="DIR", help="For those. Default: work_dirs/inspect.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
@@ -47,9 +46,7 @@ def inspect(
 def _picture_folder(out: Path | None, data: Path) -> Path:
     """Never inside the data, where pictures with boxes on them could be taken for images."""
     if out is None:
-        home = data if data.is_dir() else data.parent
-        is_inside = _DEFAULT_OUT.resolve().is_relative_to(home.resolve())
-        return Path(tempfile.mkdtemp(prefix="mmdet-diou-inspect-")) if is_inside else _DEFAULT_OUT
+        return work_dirs(data if data.is_dir() else data.parent) / "inspect"
     if out.resolve().is_relative_to(data.resolve()):
         raise UserError(f"--out {out} is inside the data folder. Name a folder outside it.")
     return out

@@ -34,10 +34,12 @@ def predict(
     """Draw a trained run's boxes on images, and save them as COCO results."""
     from mmdet_diou.cli.run_progress import progress_bar
     from mmdet_diou.cli.score_table import plain
-    from mmdet_diou.engine.run_folder import free_folder
+    from mmdet_diou.engine.run_folder import find_checkpoint, free_folder
+    from mmdet_diou.files import work_dirs
     from mmdet_diou.report import predictions
 
-    out = out or free_folder(Path("work_dirs"), "predictions")
+    find_checkpoint(run)  # before the slow imports, so that a typo is answered at once
+    out = out or free_folder(work_dirs(*images), "predictions")
     with progress_bar("Predicting") as on_progress:
         made = predictions.predict(
             run, images, out, score_threshold, compare_nms, beta, on_progress

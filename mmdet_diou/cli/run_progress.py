@@ -7,15 +7,16 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from mmdet_diou.engine.run_folder import CONFIG
+from mmdet_diou.files import work_dirs
 
 
 def _is_rank_zero() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def default_work_dir(config: Path) -> Path:
+def default_work_dir(config: Path, data: Path | None) -> Path:
     name = config.resolve().parent.name if config.name == CONFIG else config.stem
-    return Path("work_dirs", name)
+    return work_dirs(data) / name
 
 
 def say(*lines: str) -> None:

@@ -22,8 +22,9 @@ def score_checkpoint(
 ) -> None:
     """The command, with ``adjust`` for tools/test.py to change the resolved config."""
     from mmdet_diou.engine.catalog import find
+    from mmdet_diou.engine.run_folder import find_checkpoint
 
-    path = find(config)
+    path, checkpoint = find(config), find_checkpoint(checkpoint)
 
     from mmdet_diou.cli.score_table import print_scores
     from mmdet_diou.engine import inference, run, run_folder
@@ -34,7 +35,7 @@ def score_checkpoint(
         cfg = resolve(path, data, parse_options(cfg_options or []), trained=weights.get("meta", {}))
         if adjust:
             adjust(cfg)
-        folder = work_dir or default_work_dir(path)
+        folder = work_dir or default_work_dir(path, data)
         if work_dir is None or run_folder.is_taken(work_dir):
             folder = run_folder.free_folder(folder, "test")
         say(*cfg.data_notes, f"Scores, detections and log: {folder}")

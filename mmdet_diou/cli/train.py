@@ -31,7 +31,7 @@ def train(
     from mmdet_diou.engine.config import describe_box_loss, parse_options, resolve
 
     cfg = resolve(path, data, parse_options(cfg_options or []) | ({"amp": True} if amp else {}))
-    folder = Path(work_dir or cfg.get("work_dir") or default_work_dir(path))
+    folder = Path(work_dir or cfg.get("work_dir") or default_work_dir(path, data))
     say(*cfg.data_notes, f"Box loss: {describe_box_loss(cfg)}", f"Log: {folder / 'train.log'}")
     with progress_bar("Training") as on_progress:
         metrics = run.train(cfg, folder, resume, on_progress)

@@ -12,6 +12,7 @@ from mmdet_diou.annotations.images import image_files
 from mmdet_diou.datasets import fitting
 from mmdet_diou.datasets.source import Source, named_classes
 from mmdet_diou.errors import UserError
+from mmdet_diou.nested import parts
 
 STAGES = ("train", "val", "test")
 _PREFIXES = {"voc": "mmdet_diou.VOC", "coco": "mmdet_diou.Coco"}
@@ -88,14 +89,6 @@ def add_own_metric(cfg: Config) -> None:
         cfg[key] = [*metrics, own]
 
 
-def _set_class_count(node: Any, count: int) -> None:
-    if isinstance(node, dict) and "num_classes" in node:
-        node["num_classes"] = count
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            _set_class_count(child, count)
-
-
 def _choose_splits(cfg: Config, dataset: Dataset, tuning: bool) -> None:
     """Keep the reported split out of anything that is chosen by a score."""
     picks_best = (cfg.get("default_hooks", {}).get("checkpoint") or {}).get("save_best")
@@ -145,7 +138,9 @@ def bind(cfg: Config, tuning: bool = False, trained: dict[str, Any] | None = Non
     for dataset in opened.values():
         splits = dict.fromkeys(configs[s].split for s in sources if datasets[s] is dataset)
         notes += check_for_training(dataset, list(splits), named)
-    _set_class_count(cfg.model, len(classes))
+    for part in parts(cfg.model):
+        if "num_classes" in part:
+            part.num_classes = len(classes)
 
     if cfg.get("fit_to_data"):
         if trained is None:

@@ -1,6 +1,6 @@
 """Fit the input's shape and the anchors of a mini or small config to the training split."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from mmengine.config import Config, ConfigDict
 from mmdet_diou.annotations import Annotations
 from mmdet_diou.annotations.checks import trainable_boxes
 from mmdet_diou.annotations.images import ImageFile
+from mmdet_diou.nested import parts
 
 _STRIDE = 32
 _SMALLEST_INPUT = 96  # batch norm needs more than one cell on the coarsest map
@@ -42,14 +43,6 @@ def _rounded(values: np.ndarray) -> list[float]:
     return [float(f"{value:.3g}") for value in values]
 
 
-def _parts(node: Any) -> Iterator[ConfigDict]:
-    if isinstance(node, dict):
-        yield node
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _parts(child)
-
-
 def _fit_anchors(generator: ConfigDict, fitted: dict[str, Any]) -> None:
     """Spread the anchors evenly over the sizes that objects have.
 
@@ -79,7 +72,7 @@ def _fit_anchors(generator: ConfigDict, fitted: dict[str, Any]) -> None:
 
 def apply(cfg: Config, fitted: dict[str, Any]) -> None:
     """Write what :func:`measure` found into ``cfg``, which is then never fitted again."""
-    for part in _parts(cfg._cfg_dict):
+    for part in parts(cfg._cfg_dict):
         if part.get("type") in _RESIZING_STEPS:
             part.scale = tuple(fitted["input_size"])
         elif "anchor_generator" in part:

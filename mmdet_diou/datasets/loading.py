@@ -73,7 +73,7 @@ class CachedLoading:
 
 def with_cached_loading(transforms: list[Callable], keep: bool = True) -> list[Callable]:
     """The same pipeline, its fixed beginning replaced by one ``CachedLoading``."""
-    loader = transforms[0] if transforms else None
+    loader: Any = transforms[0] if transforms else None
     if type(loader) is not LoadImageFromFile or loader.color_type != "color":
         return transforms
     fixed = list(takewhile(lambda step: type(step) in (LoadAnnotations, Resize), transforms[1:]))

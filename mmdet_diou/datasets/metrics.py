@@ -52,6 +52,7 @@ class DetectionMetric(BaseMetric):
 
     format: Literal["voc", "coco"]
     default_protocol: str
+    results: list
 
     def __init__(
         self,
@@ -96,7 +97,7 @@ class DetectionMetric(BaseMetric):
             gathered = [[] for _ in range(dist.get_world_size())]
             torch.distributed.all_gather_object(gathered, self.results)
         self.results = []
-        metrics = [{}]
+        metrics: list[dict[str, float]] = [{}]
         if dist.is_main_process():
             # Ranks take images in turn, and the sampler repeats some to even them out.
             in_order = [result for turn in zip_longest(*gathered) for result in turn if result]

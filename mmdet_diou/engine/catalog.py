@@ -5,6 +5,7 @@ mmengine is not imported here, because that takes seconds and `mmdet-diou config
 
 import math
 import runpy
+import sys
 from collections.abc import Mapping
 from keyword import iskeyword
 from pathlib import Path
@@ -53,6 +54,12 @@ def find(name_or_path: str | Path, kind: Kind = "config") -> Path:
     raise UserError(f"There is no file or shipped {kind} named {str(name_or_path)!r}. {hint}")
 
 
+def allow_imports_beside(path: Path) -> None:
+    """A user's own modules lie beside their config or study, or in the folder that they work in."""
+    folders = (str(path.resolve().parent), str(Path.cwd()))
+    sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+
+
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in changes.items():
@@ -86,10 +93,15 @@ def read_plain(path: Path) -> dict[str, Any]:
     return _merged(inherited, own)
 
 
+def _is_keyword_argument(key: object) -> bool:
+    # Python normalises other letters in a name, which would change the key.
+    return isinstance(key, str) and key.isascii() and key.isidentifier() and not iskeyword(key)
+
+
 def _rendered(value: Any, indent: int, lead: int) -> str:
     """``value`` as source, on one line if that fits after ``lead`` characters of its own line."""
     if isinstance(value, Mapping):
-        if all(isinstance(k, str) and k.isidentifier() and not iskeyword(k) for k in value):
+        if all(map(_is_keyword_argument, value)):
             opening, items, closing = "dict(", [(f"{k}=", v) for k, v in value.items()], ")"
         else:
             opening, items, closing = "{", [(f"{k!r}: ", v) for k, v in value.items()], "}"

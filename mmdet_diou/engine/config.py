@@ -18,6 +18,7 @@ from mmdet_diou.annotations import Annotations
 from mmdet_diou.datasets import binding
 from mmdet_diou.engine import catalog, typos
 from mmdet_diou.errors import UserError
+from mmdet_diou.nested import walk
 
 _FINGERPRINT_BYTES = 1 << 15
 
@@ -58,12 +59,10 @@ def _read(path: Path) -> RunConfig:
 
 
 def _import_custom_modules(cfg: Config, path: Path) -> None:
-    """A user's modules lie beside their config, or in the folder that they work in."""
     imports = (cfg.get("custom_imports") or {}).get("imports") or []
     for name in [imports] if isinstance(imports, str) else imports:
         if name not in sys.modules:
-            folders = (str(path.resolve().parent), os.getcwd())
-            sys.path += [folder for folder in folders if folder not in sys.path]
+            catalog.allow_imports_beside(path)
         try:
             importlib.import_module(name)
         except ImportError as error:
@@ -178,7 +177,7 @@ def check_components(cfg: Config) -> None:
         with typos.explained_build_errors():
             if loss := _final_head(cfg).get("loss_bbox"):
                 MODELS.build(loss)
-        for key, nms in typos.walk(cfg.model.get("test_cfg")):
+        for key, nms in walk(cfg.model.get("test_cfg")):
             if key.rpartition(".")[2] == "nms" and isinstance(nms, dict):
                 ops.batched_nms(
                     torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), torch.zeros(1).long(), nms

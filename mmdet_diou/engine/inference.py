@@ -27,20 +27,10 @@ from mmdet_diou.engine.typos import explained_build_errors
 from mmdet_diou.errors import UserError
 
 
-def find_checkpoint(path: str | Path) -> str:
-    """A checkpoint's file or URL as it is, or the last checkpoint of a run's folder."""
-    if "://" in str(path) or Path(path).is_file():
-        return str(path)
-    found = run_folder.last_checkpoint(Path(path)) if Path(path).is_dir() else None
-    if found is None:
-        raise UserError(f"{path} is neither a checkpoint nor a run's folder that holds one.")
-    return str(found)
-
-
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     quiet = MMLogger("checkpoint", log_level="ERROR")
     try:
-        return CheckpointLoader.load_checkpoint(find_checkpoint(path), "cpu", quiet)
+        return CheckpointLoader.load_checkpoint(run_folder.find_checkpoint(path), "cpu", quiet)
     except (EOFError, RuntimeError) as error:
         raise UserError(f"{path} is not a whole checkpoint: {error}") from error
 
@@ -71,7 +61,7 @@ def load_model(cfg: Config, path: str | Path) -> nn.Module:
 
 def load_run(path: str | Path) -> tuple[nn.Module, RunConfig]:
     """The model and the config of a run, from its folder or from a checkpoint in it."""
-    config = Path(find_checkpoint(path)).parent / run_folder.CONFIG
+    config = Path(run_folder.find_checkpoint(path)).parent / run_folder.CONFIG
     if not config.is_file():
         raise UserError(f"{config} is missing: name the folder that `mmdet-diou train` wrote.")
     cfg = load_config(config)
@@ -97,7 +87,9 @@ def predict_variants(
 ) -> dict[str, list[InstanceData]]:
     """Each image's detections under each named ``nms`` config. The network runs once."""
     owner = getattr(model, "roi_head", None) or model
-    head = owner.bbox_head[-1] if isinstance(owner.bbox_head, nn.ModuleList) else owner.bbox_head
+    head: Any = (
+        owner.bbox_head[-1] if isinstance(owner.bbox_head, nn.ModuleList) else owner.bbox_head
+    )
     settings = head.test_cfg if owner is model else owner.test_cfg
     decode = head.predict_by_feat
     found: dict[str, list[InstanceData]] = {}

@@ -16,7 +16,7 @@ from mmengine.runner import EpochBasedTrainLoop
 from mmdet_diou.annotations import Detections, write_coco_results
 from mmdet_diou.datasets.binding import dataset_configs
 from mmdet_diou.datasets.metrics import as_detections, as_rows, own_metric
-from mmdet_diou.engine import inference, run_folder, typos
+from mmdet_diou.engine import inference, run_folder
 from mmdet_diou.engine.config import (
     check_components,
     data_fingerprint,
@@ -27,6 +27,7 @@ from mmdet_diou.engine.hooks.watch import OnProgress, ValidateOnResumeHook, Watc
 from mmdet_diou.engine.runner import Runner, join_process_group, open_runner, using_threads
 from mmdet_diou.errors import Diverged, UserError
 from mmdet_diou.files import write_json, write_text
+from mmdet_diou.nested import walk
 
 __all__ = ["Diverged", "detect", "test", "train"]
 
@@ -40,7 +41,7 @@ _FREE_KEYS = frozenset(
 def _record(cfg: Config) -> dict[str, Any]:
     settings = {
         key: repr(value)
-        for key, value in typos.walk(cfg.to_dict())
+        for key, value in walk(cfg.to_dict())
         if not isinstance(value, dict | list) and _FREE_KEYS.isdisjoint(key.split("."))
     }
     settings["the number of processes"] = repr(dist.get_world_size())
@@ -122,9 +123,9 @@ def train(
         if main:
             write_text(folder / run_folder.CONFIG, _portable(cfg).pretty_text)
         if resume_from := resume_from or run_folder.last_checkpoint(folder):
-            cfg.update(resume=True, load_from=inference.find_checkpoint(resume_from))
+            cfg.update(resume=True, load_from=run_folder.find_checkpoint(resume_from))
         elif cfg.get("load_from"):
-            cfg.load_from = inference.find_checkpoint(cfg.load_from)
+            cfg.load_from = run_folder.find_checkpoint(cfg.load_from)
         with open_runner(cfg) as runner:
             for note in (f"Box loss: {describe_box_loss(cfg)}", *cfg.get("data_notes", ())):
                 runner.logger.info(note)
@@ -156,7 +157,7 @@ def test(
         cfg[key] = None
     cfg.update(work_dir=str(folder), resume=False)
     with open_runner(cfg) as runner:
-        model = getattr(runner.model, "module", runner.model)
+        model: Any = getattr(runner.model, "module", runner.model)
         inference.load_weights(model, checkpoint, "The checkpoint")
         if dist.is_main_process():
             write_text(folder / run_folder.CONFIG, _portable(cfg).pretty_text)

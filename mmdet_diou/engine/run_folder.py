@@ -33,6 +33,16 @@ def last_checkpoint(folder: Path) -> Path | None:
     return max(numbered, key=lambda path: int(path.stem.rpartition("_")[2]), default=None)
 
 
+def find_checkpoint(path: str | Path) -> str:
+    """A checkpoint's file or URL as it is, or the last checkpoint of a run's folder."""
+    if "://" in str(path) or Path(path).is_file():
+        return str(path)
+    found = last_checkpoint(Path(path)) if Path(path).is_dir() else None
+    if found is None:
+        raise UserError(f"{path} is neither a checkpoint nor a run's folder that holds one.")
+    return str(found)
+
+
 def read_record(folder: Path) -> dict[str, Any] | None:
     """The settings and the data that the run in ``folder`` started with, if there is one."""
     path = folder / RECORD

@@ -70,7 +70,7 @@ class Runner(runner.Runner):
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if self.cfg.get("channels_last"):
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model.to(memory_format=torch.channels_last)
         if self.distributed and get_device() == "cpu":
             return MMDistributedDataParallel(
                 revert_sync_batchnorm(model),

@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.registry import Registry
 
 from mmdet_diou.errors import UserError, suggest
+from mmdet_diou.nested import walk
 
 # What mmengine's Runner, MMDetection's tools and this package read at the top of a config.
 _TOP_LEVEL_KEYS = frozenset(
@@ -30,14 +31,6 @@ _TEST_KEYS = frozenset(
 
 def _near_miss(key: str, known: Iterable[str], cutoff: float) -> str | None:
     return next(iter(difflib.get_close_matches(key, list(known), n=1, cutoff=cutoff)), None)
-
-
-def walk(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every value below ``node``, with its dotted key."""
-    if isinstance(node, Mapping | list):
-        for key, value in node.items() if isinstance(node, Mapping) else enumerate(node):
-            yield f"{path}{key}", value
-            yield from walk(value, f"{path}{key}.")
 
 
 def check_keys(config: Mapping[str, Any], source: object) -> None:

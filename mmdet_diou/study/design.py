@@ -2,15 +2,15 @@
 
 import copy
 import importlib
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mmdet_diou.annotations.forms import Annotations
-from mmdet_diou.engine import config
+from mmdet_diou.engine import catalog, config
 from mmdet_diou.errors import UserError
+from mmdet_diou.files import work_dirs
 from mmdet_diou.study import choices
 from mmdet_diou.study.definition import Definition, read_definition
 from mmdet_diou.study.folder import StudyFolder
@@ -77,13 +77,12 @@ class Design:
 def design_study(request: Request) -> Design:
     """Checks the request and the data, and writes nothing."""
     path, definition = read_definition(request.study)
-    # Where a user's own modules are expected to lie.
-    sys.path += [str(where) for where in (path.parent, Path.cwd()) if str(where) not in sys.path]
+    catalog.allow_imports_beside(path)
     definition.weights = {**definition.weights, **request.weights}
     data = request.data.resolve() if request.data else None
     name = path.stem
     folder = StudyFolder(
-        request.work_dir or Path("work_dirs", f"{name}_{data.name}" if data else name)
+        request.work_dir or work_dirs(data) / (f"{name}_{data.name}" if data else name)
     )
     earlier = folder.read_plan() if folder.exists() else None
 

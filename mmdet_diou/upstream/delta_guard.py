@@ -18,7 +18,7 @@ def _decodes_only_on_request(head: nn.Module) -> bool:
     """Whether the head's loss method is one of the two that obey ``reg_decoded_bbox``."""
     from mmdet.models import AnchorHead, BBoxHead, RPNHead
 
-    kind = type(head)
+    kind: Any = type(head)
     if issubclass(kind, AnchorHead):
         return kind.loss_by_feat_single is AnchorHead.loss_by_feat_single and (
             kind.loss_by_feat in (AnchorHead.loss_by_feat, RPNHead.loss_by_feat)

@@ -66,7 +66,6 @@ def test_pictures_show_the_boxes_and_stay_out_of_the_data(tmp_path, monkeypatch)
     with pytest.raises(UserError, match="inside the data folder"):
         run(root, "--draw", 1, "--out", root / "JPEGImages")
     monkeypatch.chdir(root)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert len(json.loads(run(".", "--draw", 1, "--json"))["pictures"]) == 1
     assert sorted(root.rglob("*")) == before
 

@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from mmengine.config import Config
 
@@ -46,6 +46,7 @@ VALUES = st.recursive(
 
 
 @given(VALUES)
+@example({"ﬁ": (1,)})
 @settings(derandomize=True, deadline=None)
 def test_any_plain_value_survives_printing(value):
     printed = {}

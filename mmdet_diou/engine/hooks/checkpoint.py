@@ -30,6 +30,8 @@ def _plain(value: Any) -> Any:
 class CheckpointHook(hooks.CheckpointHook):
     """mmengine's hook, with the same arguments, made safe against a kill at any moment."""
 
+    file_backend: Any
+
     def __init__(self, save_best: Any = None, rule: Any = None, **kwargs: Any) -> None:
         if save_best and not rule:
             # mmengine guesses from a list of names, on which "AP75" is not.

@@ -1,0 +1,17 @@
+"""Walk the dicts and lists of a config."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+def walk(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value below ``node``, with its dotted key."""
+    if isinstance(node, Mapping | list):
+        for key, value in node.items() if isinstance(node, Mapping) else enumerate(node):
+            yield f"{path}{key}", value
+            yield from walk(value, f"{path}{key}.")
+
+
+def parts(node: Any) -> list[Any]:
+    """Every dict below ``node``, listed first so that each may be changed."""
+    return [value for _, value in walk(node) if isinstance(value, dict)]
