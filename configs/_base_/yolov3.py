@@ -23,7 +23,7 @@ model = dict(
         ),
         bbox_coder=dict(type="YOLOBBoxCoder"),
         featmap_strides=[32, 16, 8],
-        loss_bbox=dict(type="mmdet_diou.MSELoss", loss_weight=1.0),
+        loss_bbox=dict(type="mmdet_diou.MSELoss", loss_weight=5.0),
     ),
     test_cfg=dict(
         nms_pre=-1,

@@ -1,4 +1,4 @@
 _base_ = "./faster_rcnn_smoothl1_mini.py"
 model = dict(
-    roi_head=dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.DIoULoss", loss_weight=12.0)))
+    roi_head=dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.DIoULoss", loss_weight=25.0)))
 )

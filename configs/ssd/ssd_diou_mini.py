@@ -1,2 +1,2 @@
 _base_ = "./ssd_smoothl1_mini.py"
-model = dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.DIoULoss", loss_weight=5.0)))
+model = dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.DIoULoss", loss_weight=25.0)))

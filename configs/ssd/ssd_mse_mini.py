@@ -1,2 +1,2 @@
 _base_ = "./ssd_smoothl1_mini.py"
-model = dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.MSELoss", loss_weight=1.0)))
+model = dict(bbox_head=dict(loss_bbox=dict(type="mmdet_diou.MSELoss", loss_weight=25.0)))
