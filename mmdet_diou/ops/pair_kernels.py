@@ -10,8 +10,9 @@ from mmdet_diou import geometry, scalars
 from mmdet_diou.compiled import inlined, njit
 from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, ONE, ZERO, Box, Number
 
-# Rows at a time: few enough that, where positives are rare, many blocks have none and are skipped.
+# Rows at a time: few enough that, where positives are rare, most blocks hold at most one.
 _BLOCK = 64
+_LANES = 16
 _QUARTER = np.float32(1 / 4)
 # Eight coordinates times this add up to at most a quarter of the largest float.
 _HEADROOM = np.float32(1 / 32)
@@ -48,6 +49,21 @@ def _weighted(value: Number, weight: Number, limit: Number) -> Number:
     return scalars.where(weight == ZERO, ZERO, value)
 
 
+@inlined
+def _weighted_span(weights: np.ndarray, count: int) -> tuple[int, int]:
+    """The start and the end of a run of rows that holds all those with a weight."""
+    first, end = np.int32(count), np.int32(0)
+    for i in range(count):
+        weighted = weights[i] != ZERO
+        first = min(first, scalars.where(weighted, np.int32(i), np.int32(count)))
+        end = max(end, scalars.where(weighted, np.int32(i + 1), np.int32(0)))
+    if end - first <= 2:
+        return first, end
+    # Whole vectors, since a loop's remainder runs row by row.
+    length = min(count, (end - first + _LANES - 1) & -_LANES)
+    return min(first, count - length), min(first + length, count)
+
+
 @njit
 def losses_and_gradients(
     kind: int,
@@ -82,28 +98,26 @@ def losses_and_gradients(
             for i in range(count):
                 w = box_at(four, i)
                 weights[i] = common * (_QUARTER * ((w[0] + w[1]) + (w[2] + w[3])))
-        weighted = False
-        for i in range(count):
-            weighted |= weights[i] != ZERO
-
-        preds, targets, out = pred[4 * start :], target[4 * start :], gradients[4 * start :]
-        if weighted:
-            for i in range(count):
-                a, b = box_at(preds, i), box_at(targets, i)
-                scale = _scale_for(_magnitude(a) + _magnitude(b))
-                a, b = _scaled(a, scale), _scaled(b, scale)
-                loss, gradient = geometry.loss_and_gradient(scalars, kind, a, b)
-                values[i] = scalars.where(weights[i] == ZERO, ZERO, loss * weights[i])
-                x1, y1, x2, y2 = _scaled(gradient, scale)
-                out[4 * i] = _weighted(x1, weights[i], cap)
-                out[4 * i + 1] = _weighted(y1, weights[i], cap)
-                out[4 * i + 2] = _weighted(x2, weights[i], cap)
-                out[4 * i + 3] = _weighted(y2, weights[i], cap)
-        else:
+        first, end = _weighted_span(weights, count)
+        if end - first < count:
             for i in range(count):
                 values[i] = ZERO
             for i in range(4 * count):
-                out[i] = ZERO
+                gradients[np.uint64(4 * start + i)] = ZERO
+
+        offset = 4 * (start + first)
+        preds, targets, out = pred[offset:], target[offset:], gradients[offset:]
+        for i in range(end - first):
+            a, b, row = box_at(preds, i), box_at(targets, i), np.uint64(first + i)
+            scale = _scale_for(_magnitude(a) + _magnitude(b))
+            a, b = _scaled(a, scale), _scaled(b, scale)
+            loss, gradient = geometry.loss_and_gradient(scalars, kind, a, b)
+            values[row] = scalars.where(weights[row] == ZERO, ZERO, loss * weights[row])
+            x1, y1, x2, y2 = _scaled(gradient, scale)
+            out[4 * i] = _weighted(x1, weights[row], cap)
+            out[4 * i + 1] = _weighted(y1, weights[row], cap)
+            out[4 * i + 2] = _weighted(x2, weights[row], cap)
+            out[4 * i + 3] = _weighted(y2, weights[row], cap)
 
         if len(losses) == rows:
             for i in range(count):
