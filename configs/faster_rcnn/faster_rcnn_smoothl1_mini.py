@@ -24,7 +24,12 @@ model = dict(
             featmap_strides=[8, 16, 32],
             finest_scale=28,
         ),
-        bbox_head=dict(in_channels=32, fc_out_channels=128, roi_feat_size=5),
+        bbox_head=dict(
+            in_channels=32,
+            fc_out_channels=128,
+            roi_feat_size=5,
+            loss_bbox=dict(type="mmdet_diou.SmoothL1Loss", loss_weight=5.0),
+        ),
     ),
     train_cfg=dict(
         rpn_proposal=dict(nms_pre=300, max_per_img=100), rcnn=dict(sampler=dict(num=64))

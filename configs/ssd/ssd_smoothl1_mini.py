@@ -29,6 +29,7 @@ model = dict(
             max_sizes=[34, 60, 100, 150],
             ratios=[[2], [2], [2], [2]],
         ),
+        loss_bbox=dict(type="mmdet_diou.SmoothL1Loss", loss_weight=25.0),
     ),
     test_cfg=dict(max_per_img=300),
 )
