@@ -38,10 +38,13 @@ def check_keys(config: Mapping[str, Any], source: object) -> None:
 
     Other unknown keys pass, since configs keep their own variables at the top level.
     """
-    test_cfg = (config.get("model") or {}).get("test_cfg") or {}
+    model = config.get("model") or {}
+    test_cfg = model.get("test_cfg") or {}
+    # MaskFormer's head reads the very spelling that is a slip in any other.
+    test_keys = _TEST_KEYS | {"max_per_image"} if "panoptic_fusion_head" in model else _TEST_KEYS
     for section, known, cutoff in (
         (config, _TOP_LEVEL_KEYS | {"train_pipeline", "test_pipeline"}, 0.9),
-        (test_cfg.get("rcnn", test_cfg), _TEST_KEYS, 0.85),
+        (test_cfg.get("rcnn", test_cfg), test_keys, 0.85),
     ):
         for key in section.keys() - known:
             meant = _near_miss(key, known, cutoff)

@@ -43,6 +43,7 @@ def test_a_slip_is_named_before_the_first_step(option, message, shapes_folder, t
     [
         ("train_dataloder = dict(batch_size=2)", "train_dataloader"),
         ("model = dict(test_cfg=dict(score_thres=0.1))", "score_thr"),
+        ("model = dict(test_cfg=dict(max_per_image=50))", "max_per_img"),
     ],
 )
 def test_a_slip_in_a_file_is_named(line, meant, tmp_path):
