@@ -61,6 +61,11 @@ def _summary(made: "Predictions", out: Path, score_threshold: float) -> list[str
         f"{score_threshold:g} or more",
         *(f"  {name}: {count:,}" for name, count in drawn.most_common()),
     ]
+    if made.skipped:
+        lines.append(
+            f"Skipped {len(made.skipped):,} photo(s) in a format that is not read, such as "
+            f"{made.skipped[0]}. Save them as JPEG or PNG."
+        )
     if len(found.scores) and not drawn:
         lines.append(f"The best score is {found.scores.max():.3f}: try a lower --score-threshold.")
     lines += [

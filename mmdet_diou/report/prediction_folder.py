@@ -15,6 +15,12 @@ IMAGE_LIST = "images.json"
 
 # In the image list's `info`: every file that the prediction writes.
 _OWN_FILES = "mmdet_diou_files"
+# Pictures that a user would expect boxes on, in forms that are not read.
+_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".gif", ".dng", ".cr2", ".nef", ".arw")
+
+
+def unread_photos(given: Iterable[Path]) -> list[Path]:
+    return [Path(at) for path in given for _, at in folders.walk(path, _UNREAD_SUFFIXES)]
 
 
 class PredictionFolder:

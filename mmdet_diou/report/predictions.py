@@ -17,7 +17,7 @@ from mmdet_diou.errors import UserError
 from mmdet_diou.files import atomic_writer
 from mmdet_diou.report import nms_comparison
 from mmdet_diou.report.drawing import class_colour, draw_boxes
-from mmdet_diou.report.prediction_folder import PredictionFolder
+from mmdet_diou.report.prediction_folder import PredictionFolder, unread_photos
 
 if TYPE_CHECKING:
     from mmdet_diou.engine.predictor import Prediction, Predictor
@@ -39,6 +39,7 @@ class Predictions:
     classes: tuple[str, ...]
     detections: Detections
     comparison: nms_comparison.NMSComparison | None
+    skipped: list[Path]  # photos in the given folders whose format is not read
 
 
 def predict(
@@ -62,7 +63,8 @@ def predict(
     if beta is not None and not compare_nms:
         raise UserError("--beta sets the DIoU-NMS of --compare-nms, so add that option.")
     folder = PredictionFolder(Path(out))
-    named = folder.find_images(map(Path, images))
+    given = list(map(Path, images))
+    named = folder.find_images(given)
     if not named:
         raise UserError("Name at least one image, or a folder of them.")
     with ThreadPoolExecutor() as pool:
@@ -103,7 +105,8 @@ def predict(
     comparison = (
         nms_comparison.compare_nms(**sides, score_threshold=score_threshold) if sides else None
     )
-    return Predictions(list(named), pictures, predictor.classes, found, comparison)
+    skipped = unread_photos(given)
+    return Predictions(list(named), pictures, predictor.classes, found, comparison, skipped)
 
 
 def _handled_in_background(

@@ -54,6 +54,13 @@ def rows(path, image_id):
     return table[np.argsort(-table[:, 1], kind="stable")]
 
 
+def test_a_phones_heic_photos_are_not_passed_over_in_silence(run, photos, tmp_path):
+    (photos / "IMG_0001.HEIC").touch()
+    (photos / "notes.txt").touch()
+    printed = command("predict", run, photos, "--out", tmp_path / "out")
+    assert re.search(r"3 image\(s\).*Skipped 1 photo\(s\).*IMG_0001.HEIC", printed, re.S)
+
+
 def test_results_are_the_runs_own_and_load_in_pycocotools(run, photos, tmp_path):
     out = tmp_path / "out"
     printed = command("predict", run, photos, "--out", out, "--score-threshold", 0)
