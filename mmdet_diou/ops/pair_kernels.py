@@ -52,7 +52,8 @@ def _weighted(value: Number, weight: Number, limit: Number) -> Number:
 @inlined
 def _weighted_span(weights: np.ndarray, count: int) -> tuple[int, int]:
     """The start and the end of a run of rows that holds all those with a weight."""
-    first, end = np.int32(count), np.int32(0)
+    first: Number = np.int32(count)
+    end: Number = np.int32(0)
     for i in range(count):
         weighted = weights[i] != ZERO
         first = min(first, scalars.where(weighted, np.int32(i), np.int32(count)))
