@@ -22,6 +22,6 @@ def config(
     if catalog.is_shipped(path):
         print(catalog.render(catalog.read_plain(path)), end="")
     else:
-        from mmdet_diou.engine.config import load_config
+        from mmdet_diou.engine.config import read_file
 
-        print(load_config(path).pretty_text, end="")
+        print(read_file(path).pretty_text, end="")

@@ -73,11 +73,8 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 
 
 def read_plain(path: Path) -> dict[str, Any]:
-    """A Python config with its relative ``_base_`` files merged in, as mmengine merges them."""
-    try:
-        variables = runpy.run_path(str(path))
-    except Exception as error:
-        raise UserError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
+    """A shipped config with its relative ``_base_`` files merged in, as mmengine merges them."""
+    variables = runpy.run_path(str(path))
     bases = variables.pop("_base_", [])
     inherited: dict[str, Any] = {}
     for base in [bases] if isinstance(bases, str) else bases:

@@ -48,7 +48,8 @@ def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
     return options
 
 
-def _read(path: Path) -> RunConfig:
+def read_file(path: Path) -> RunConfig:
+    """A config or a study as written, with its bases merged in."""
     if catalog.is_shipped(path):
         return RunConfig(catalog.read_plain(path))
     try:
@@ -73,11 +74,11 @@ def _import_custom_modules(cfg: Config, path: Path) -> None:
 def load_config(source: str | Path, options: Mapping[str, Any] | None = None) -> RunConfig:
     """The config that a path or a shipped name stands for, with ``options`` set in it."""
     path = catalog.find(source)
-    cfg = _read(path)
+    cfg = read_file(path)
     if "model" not in cfg:
-        raise UserError(
-            f"{path} has no `model`. Start from `mmdet-diou config NAME > {path.name}`."
-        )
+        if "base" in cfg:
+            raise UserError(f"{path} is a study, not a config: use `mmdet-diou ablate {path}`.")
+        raise UserError(f"{path} has no `model`. `mmdet-diou config NAME` prints a whole config.")
     for key in options or {}:
         typos.check_option(cfg.to_dict(), key)
     cfg.merge_from_dict(dict(options or {}))
@@ -154,6 +155,16 @@ def box_loss(cfg: Config) -> ConfigDict:
             "mmdet_diou.YOLOV3Head or mmdet_diou.SSDHead and give it one."
         )
     return head.loss_bbox
+
+
+def set_box_loss(cfg: Config, loss: Mapping[str, Any]) -> None:
+    old, head = box_loss(cfg), _final_head(cfg)
+    if not str(head.get("type")).startswith("mmdet_diou."):
+        from mmdet_diou.engine.stock_heads import prepare_for_loss  # imports all of mmdet
+
+        prepare_for_loss(head, loss, cfg.get("default_scope"))
+    old.clear()
+    old.update(loss)
 
 
 def describe_box_loss(cfg: Config) -> str:

@@ -3,12 +3,11 @@
 import hashlib
 import importlib.util
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmdet_diou.engine import catalog, config
+from mmdet_diou.engine import config
 from mmdet_diou.errors import UserError, suggest
 from mmdet_diou.study.definition import Definition
 from mmdet_diou.study.plan import PLAIN_NMS, Loss, Nms
@@ -38,7 +37,7 @@ _DETECTOR_OF_HEAD = {
     "mmdet_diou.SSDHead": "ssd",
     "mmdet_diou.Shared2FCBBoxHead": "faster_rcnn",
 }
-_SHIPPED_NAME = re.compile(r"(yolov3|ssd|faster_rcnn)_.+_(voc|coco|mini|small)")
+_OVERLAP_LOSSES = {LOSS_TYPES[name] for name in ("iou", "giou", "diou", "ciou")}
 
 
 def loss_name(typed: str, definition: Definition) -> str:
@@ -104,29 +103,36 @@ def choose_nms(names: Sequence[str], definition: Definition, cfg: Any) -> list[N
 
 def _loss(name: str, definition: Definition, cfg: Any) -> Loss:
     if name in LOSS_TYPES and name not in definition.own_losses:
-        weight = _default_weight(name, definition, cfg)
+        weight = _default_weight(name, cfg)
         return Loss(name, {"type": LOSS_TYPES[name], "loss_weight": weight})
     settings = definition.own_losses.get(name, {"type": name})
     if "type" not in settings:
         raise UserError(f"own_losses[{name!r}] needs a `type`, the loss's registered name.")
     # Most losses that people add are of the IoU family, and so on CIoU's scale.
-    weight = _default_weight("ciou", definition, cfg)
+    weight = _default_weight("ciou", cfg)
     modules = _own_modules(definition.custom_imports) | _own_modules(cfg.get("custom_imports", {}))
     return Loss(name, {"loss_weight": weight, **settings}, modules)
 
 
-def _default_weight(name: str, definition: Definition, cfg: Any) -> float:
-    """The base config's weight if it has this loss, else the nearest shipped config's."""
+def _default_weight(name: str, cfg: Any) -> float:
+    """The base config's weight if its loss is on this one's scale, else the nearest preset's."""
     own = config.box_loss(cfg)
     head = cfg.model.get("bbox_head") or cfg.model.get("roi_head", {}).get("bbox_head")
     detector = _DETECTOR_OF_HEAD.get(head["type"]) if isinstance(head, Mapping) else None
-    if own["type"] == LOSS_TYPES[name] or detector is None:
+    types = {own["type"], LOSS_TYPES[name]}
+    if len(types) == 1 or types <= _OVERLAP_LOSSES or detector is None:
         return own.get("loss_weight", 1.0)
-    shipped = _SHIPPED_NAME.fullmatch(Path(definition.base).stem)
     # YOLOv3 has no config of its own for smooth L1, which is on MSE's scale.
     sibling = "mse" if (detector, name) == ("yolov3", "smoothl1") else name
-    path = catalog.find(f"{detector}_{sibling}_{shipped[2] if shipped else 'voc'}")
-    return config.box_loss(config.load_config(path, {}))["loss_weight"]
+    presets = [
+        config.load_config(f"{detector}_{sibling}_{end}") for end in ("voc", "small", "mini")
+    ]
+    nearest = next((each for each in presets if _backbone(each) == _backbone(cfg)), presets[0])
+    return config.box_loss(nearest)["loss_weight"]
+
+
+def _backbone(cfg: Any) -> list[Any]:
+    return [cfg.model.backbone.get(key) for key in ("type", "depth", "base_channels")]
 
 
 def _own_modules(custom_imports: Mapping[str, Any]) -> dict[str, str]:

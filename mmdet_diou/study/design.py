@@ -188,10 +188,11 @@ def _check_own_components(
 ) -> None:
     """A typo is to stop the study now, not hours in. Shipped names spare this import of mmdet."""
     for loss in losses:
+        for module in loss.modules:
+            importlib.import_module(module)
+        with_loss = _config_with(cfg, loss.config, 0)
         if loss.name in definition.own_losses or loss.name not in choices.LOSS_TYPES:
-            for module in loss.modules:
-                importlib.import_module(module)
-            config.check_components(_config_with(cfg, loss.config, 0))
+            config.check_components(with_loss)
     for nms in variants:
         if nms.name in definition.own_nms:
             with_nms = copy.deepcopy(cfg)
@@ -201,14 +202,15 @@ def _check_own_components(
 
 def _config_with(cfg: Any, loss: Mapping[str, Any], seed: int) -> Any:
     cfg = copy.deepcopy(cfg)
-    config.box_loss(cfg).clear()
-    config.box_loss(cfg).update(loss)
+    config.set_box_loss(cfg, loss)
     cfg.randomness.seed = seed
     return cfg
 
 
 def _setup(cfg: Any, data: Path | None) -> Setup:
-    shared = _config_with(cfg, {}, 0)
+    shared = copy.deepcopy(cfg)
+    config.box_loss(shared).clear()
+    shared.randomness.seed = 0
     shared.pop("data_notes")
     # The fingerprint says what the data is, so its folder may move.
     text = shared.pretty_text.replace(repr(str(data)), "'DIR'") if data else shared.pretty_text

@@ -14,11 +14,10 @@ from torch import nn
 from mmdet_diou.errors import UserError
 
 
-def _decodes_only_on_request(head: nn.Module) -> bool:
-    """Whether the head's loss method is one of the two that obey ``reg_decoded_bbox``."""
+def decodes_only_on_request(kind: Any) -> bool:
+    """Whether a head class's loss method is one of the two that obey ``reg_decoded_bbox``."""
     from mmdet.models import AnchorHead, BBoxHead, RPNHead
 
-    kind: Any = type(head)
     if issubclass(kind, AnchorHead):
         return kind.loss_by_feat_single is AnchorHead.loss_by_feat_single and (
             kind.loss_by_feat in (AnchorHead.loss_by_feat, RPNHead.loss_by_feat)
@@ -32,7 +31,7 @@ def check_box_losses(model: nn.Module) -> None:
         if (
             getattr(loss, "takes_boxes", False)
             and not getattr(head, "reg_decoded_bbox", True)
-            and _decodes_only_on_request(head)
+            and decodes_only_on_request(type(head))
         ):
             key = f"model.{name.removeprefix('module.')}"
             raise UserError(

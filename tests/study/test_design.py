@@ -131,6 +131,35 @@ def test_a_detectors_config_is_a_study_too(design, tmp_path):
     made = design(own)
     assert len(made.plan.runs()) == 15
     assert made.cfg.train_cfg.max_epochs == 3
+    assert made.plan.losses == design("ssd_mini").plan.losses
+
+
+def test_the_iou_family_shares_the_weight_that_a_user_gave_one_of_it(design, tmp_path):
+    own = tmp_path / "own.py"
+    weight = {"model.bbox_head.loss_bbox.loss_weight": 7}
+    own.write_text(config.load_config("ssd_ciou_small", weight).pretty_text)
+    assert [loss.weight for loss in design(own).plan.losses] == [1, 7, 7, 7, 7]
+
+
+def test_a_stock_head_decodes_for_just_the_losses_that_take_boxes(design, tmp_path):
+    own = tmp_path / "own.py"
+    own.write_text('_base_ = "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py"')
+    made = design(own, losses=["mse", "ciou", "mmdet.EIoULoss", "mmdet.L1Loss"], seeds=1)
+    heads = [made.config_of(run).model.bbox_head for run in made.plan.runs()]
+    assert [head.reg_decoded_bbox for head in heads] == [False, True, True, False]
+
+
+def test_a_head_that_always_decodes_gets_no_loss_on_deltas(design, tmp_path):
+    own = tmp_path / "own.py"
+    own.write_text('_base_ = "mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py"')
+    with pytest.raises(UserError, match=r"FCOSHead feeds its loss boxes.*MSELoss"):
+        design(own)
+    assert len(design(own, losses=["iou", "ciou"]).plan.runs()) == 6
+
+
+def test_a_study_is_not_trained_as_a_config(study_file):
+    with pytest.raises(UserError, match="mmdet-diou ablate"):
+        config.load_config(study_file(""))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,14 @@ _STOCK_LOSSES_ON_DELTAS = (
 )
 
 
+def known_to_take_boxes(loss: nn.Module) -> bool | None:
+    """What the loss itself tells: ``None`` where it tells nothing."""
+    declared = getattr(loss, "takes_boxes", None)
+    if declared is None and isinstance(loss, _STOCK_LOSSES_ON_BOXES + _STOCK_LOSSES_ON_DELTAS):
+        return isinstance(loss, _STOCK_LOSSES_ON_BOXES)
+    return None if declared is None else bool(declared)
+
+
 def takes_boxes(loss: nn.Module, reg_decoded_bbox: bool | None = None) -> bool:
     """Whether ``loss`` compares x1, y1, x2, y2 boxes, rather than encoded deltas.
 
@@ -35,9 +43,7 @@ def takes_boxes(loss: nn.Module, reg_decoded_bbox: bool | None = None) -> bool:
     else the head's ``reg_decoded_bbox``. The loss comes first so that a flag left in a base config
     cannot feed it the wrong thing, which would train without a word to a useless model.
     """
-    declared = getattr(loss, "takes_boxes", None)
-    if declared is None and isinstance(loss, _STOCK_LOSSES_ON_BOXES + _STOCK_LOSSES_ON_DELTAS):
-        declared = isinstance(loss, _STOCK_LOSSES_ON_BOXES)
+    declared = known_to_take_boxes(loss)
     name = type(loss).__name__
     if declared is None:
         if reg_decoded_bbox is None:
@@ -47,12 +53,12 @@ def takes_boxes(loss: nn.Module, reg_decoded_bbox: bool | None = None) -> bool:
                 "(deltas), or set `reg_decoded_bbox` to True or False in the head's config."
             )
         return bool(reg_decoded_bbox)
-    if reg_decoded_bbox is not None and bool(reg_decoded_bbox) != bool(declared):
+    if reg_decoded_bbox is not None and bool(reg_decoded_bbox) != declared:
         inputs = "boxes" if declared else "encoded deltas"
         print_log(
             f"reg_decoded_bbox={reg_decoded_bbox} is superseded: {name} takes {inputs}.", "current"
         )
-    return bool(declared)
+    return declared
 
 
 def summed_loss(
