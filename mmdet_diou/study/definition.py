@@ -7,17 +7,9 @@ import msgspec
 
 from mmdet_diou.engine import catalog, config
 from mmdet_diou.errors import UserError, suggest
+from mmdet_diou.study.plan import Published
 
 MAX_SEEDS = 1000
-
-
-class Published(msgspec.Struct, forbid_unknown_fields=True):
-    """A paper's table, in percent: each of ``rows`` has one figure for each of ``columns``."""
-
-    source: str
-    reported_images: int  # tells the paper's test set from a user's own
-    columns: list[str]
-    rows: dict[str, list[float]]  # by "<loss>" or "<loss>+<nms>"
 
 
 class Definition(msgspec.Struct, forbid_unknown_fields=True):

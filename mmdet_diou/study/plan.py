@@ -7,8 +7,6 @@ from typing import Any
 
 import msgspec
 
-from mmdet_diou.study.definition import Published
-
 FORMAT_VERSION = 1
 PLAIN_NMS = "plain"
 
@@ -64,6 +62,15 @@ class Setup(msgspec.Struct, frozen=True):
 
     config: str  # resolved, without the box loss, the seed and the data's location
     data: str  # fingerprint
+
+
+class Published(msgspec.Struct, forbid_unknown_fields=True):
+    """A paper's table, in percent: each of ``rows`` has one figure for each of ``columns``."""
+
+    source: str
+    reported_images: int  # tells the paper's test set from a user's own
+    columns: list[str]
+    rows: dict[str, list[float]]  # by "<loss>" or "<loss>+<nms>"
 
 
 class Plan(msgspec.Struct, kw_only=True):
