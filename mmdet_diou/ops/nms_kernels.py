@@ -13,10 +13,8 @@ from mmdet_diou import geometry, scalars
 from mmdet_diou.compiled import inlined, njit
 from mmdet_diou.geometry import DIOU, HALF, ONE, ZERO, Box, Number
 from mmdet_diou.ops import nms_variants
-from mmdet_diou.ops.pair_kernels import box_at
+from mmdet_diou.ops.pair_kernels import LANES, box_at, padded
 
-# A class's kept boxes are padded to a multiple of this with empty boxes, which overlap nothing.
-_LANES = 16
 # Kept boxes tested before looking whether one was a hit.
 _STRIDE = 256
 
@@ -84,14 +82,9 @@ def _classes(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np
         ends[np.uint64(classes[i])] += 1
     starts[0] = 0
     for group in range(len(ends)):
-        starts[group + 1] = starts[group] + _padded(ends[group])
+        starts[group + 1] = starts[group] + padded(ends[group])
         ends[group] = starts[group]
     return classes, starts, ends
-
-
-@inlined
-def _padded(count: int) -> int:
-    return (count + _LANES - 1) & -_LANES
 
 
 @inlined
@@ -102,9 +95,10 @@ def _column(kept: np.ndarray, column: int) -> Box:
 
 @inlined
 def _append(kept: np.ndarray, column: int, box: Box) -> None:
-    if column % _LANES == 0:
+    # A class's kept boxes are padded to whole vectors with empty boxes, which overlap nothing.
+    if column % LANES == 0:
         for row in range(4):
-            for j in range(_LANES):
+            for j in range(LANES):
                 kept[row, np.uint64(column + j)] = ZERO
     at = np.uint64(column)
     kept[0, at], kept[1, at], kept[2, at], kept[3, at] = box
@@ -161,7 +155,7 @@ def greedy(
         start, end = starts[group], ends[group]
         dropped = False
         while start < end and not dropped:
-            hit = _last_hit(kept, start, min(_STRIDE, _padded(end - start)), box, limit)
+            hit = _last_hit(kept, start, min(_STRIDE, padded(end - start)), box, limit)
             while hit >= 0:
                 if _suppresses(kind, _column(kept, start + hit), box, power, limit):
                     dropped = True
@@ -227,9 +221,9 @@ def revise(
         box, group = _finite_box(boxes, index), classes[index]
         floor = geometry.constant(nms_variants.MERGE_OVERLAP if weighted else 0.0, box[0])
         start, end = starts[group], ends[group]
-        for j in range(_padded(end - start)):
+        for j in range(padded(end - start)):
             flags[j] = geometry.iou(scalars, _column(kept, start + j), box) > floor
-        for j in range(_list_flags(flags, words, _padded(end - start), busy, hits)):
+        for j in range(_list_flags(flags, words, padded(end - start), busy, hits)):
             other = _column(kept, start + hits[j])
             overlap = geometry.overlap(scalars, kind, other, box, geometry.constant(beta, floor))
             if overlap > floor and weighted:

@@ -12,10 +12,16 @@ from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, ONE, ZERO, Box, Number
 
 # Rows at a time: few enough that, where positives are rare, most blocks hold at most one.
 _BLOCK = 64
-_LANES = 16
+# The floats in the widest vector instruction.
+LANES = 16
 _QUARTER = np.float32(1 / 4)
 # Eight coordinates times this add up to at most a quarter of the largest float.
 _HEADROOM = np.float32(1 / 32)
+
+
+@inlined
+def padded(count: int) -> int:
+    return (count + LANES - 1) & -LANES
 
 
 @inlined
@@ -61,7 +67,7 @@ def _weighted_span(weights: np.ndarray, count: int) -> tuple[int, int]:
     if end - first <= 2:
         return first, end
     # Whole vectors, since a loop's remainder runs row by row.
-    length = min(count, (end - first + _LANES - 1) & -_LANES)
+    length = min(count, padded(end - first))
     return min(first, count - length), min(first + length, count)
 
 
