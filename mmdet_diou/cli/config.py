@@ -22,6 +22,8 @@ def config(
     if catalog.is_shipped(path):
         print(catalog.render(catalog.read_plain(path)), end="")
     else:
-        from mmdet_diou.engine.config import read_file
+        from mmdet_diou.engine.config import load_config, read_file
 
-        print(read_file(path).pretty_text, end="")
+        written = read_file(path)
+        is_study = "base" in written and "model" not in written
+        print((written if is_study else load_config(path)).pretty_text, end="")

@@ -5,6 +5,7 @@ import mmdet
 import pytest
 from mmengine.config import Config
 
+from mmdet_diou.cli.config import config as print_config
 from mmdet_diou.engine import catalog, run, typos
 from mmdet_diou.engine.config import load_config, parse_options, resolve
 from mmdet_diou.errors import UserError
@@ -49,8 +50,9 @@ def test_a_slip_is_named_before_the_first_step(option, message, shapes_folder, t
 def test_a_slip_in_a_file_is_named(line, meant, tmp_path):
     path = tmp_path / "mine.py"
     path.write_text(f"_base_ = {str(catalog.find('ssd_ciou_mini'))!r}\n{line}\n")
-    with pytest.raises(UserError, match=f"mine.py.*Did you mean '{meant}'"):
-        load_config(path)
+    for read in (load_config, print_config):
+        with pytest.raises(UserError, match=f"mine.py.*Did you mean '{meant}'"):
+            read(str(path))
 
 
 def test_a_new_key_may_be_set():
