@@ -4,8 +4,8 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from mmdet_diou.datasets.binding import dataset_configs
-from mmdet_diou.nested import parts
+from mmdet_diou.config.binding import dataset_configs
+from mmdet_diou.config.nested import parts
 
 _PREFIX = "mmdet_diou."
 _STOCK_HAS_THE_SAME_NAME = (

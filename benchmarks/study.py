@@ -15,8 +15,9 @@ from statistics import fmean
 from benchmarks.commands import wall_seconds
 from benchmarks.harness import Row, Settings
 from benchmarks.stock import write_stock_config
+from mmdet_diou.config import edit
+from mmdet_diou.config.load import load_config, parse_options
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine import config
 from mmdet_diou.study.design import Design, Request, design_study
 from mmdet_diou.study.plan import PLAIN_NMS
 
@@ -35,8 +36,8 @@ def _shell_loop(design: Design, folder: Path) -> tuple[float, float, list[float]
             tested = folder / f"run{number}_{nms.name}"
             if nms.name != PLAIN_NMS:
                 # Stock MMDetection has no DIoU-NMS, so the loop is lent ours.
-                stock = config.load_config(path)
-                config.test_settings(stock).nms = nms.config
+                stock = load_config(path)
+                edit.test_settings(stock).nms = nms.config
                 (path := tested.with_suffix(".py")).write_text(stock.pretty_text, "utf-8")
             seconds = wall_seconds(_TOOLS / "test.py", path, trained, "--work-dir", tested)
             total += seconds
@@ -62,7 +63,7 @@ def measure(
             folder / "study",
             losses=losses.split(","),
             seeds=seeds,
-            options=config.parse_options(options),
+            options=parse_options(options),
         )
         design = design_study(request)
         ours = wall_seconds(

@@ -14,8 +14,8 @@ from pathlib import Path
 from benchmarks.commands import wall_seconds
 from benchmarks.harness import Row, Settings
 from benchmarks.stock import write_stock_config
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine.config import resolve
 
 DETECTORS = ("yolov3", "ssd", "faster_rcnn")
 

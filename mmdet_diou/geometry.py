@@ -1,7 +1,7 @@
 """IoU, GIoU, DIoU and CIoU with their gradients: the one source of these formulas.
 
 A box is a tuple ``(x1, y1, x2, y2)``, whose members are numbers or arrays that broadcast. ``xp`` is
-the namespace that goes with them: ``numpy``, ``torch``, or :mod:`mmdet_diou.scalars` inside a
+the namespace that goes with them: ``numpy``, ``torch``, or :mod:`mmdet_diou.jit.scalars` inside a
 compiled kernel. The code branches on ``kind`` alone, never on a coordinate, so a loop over it
 vectorises and a GPU never has to report back.
 

@@ -13,13 +13,13 @@ import pytest
 import torch
 
 import mmdet_diou
-from mmdet_diou import scalars
-from mmdet_diou.compiled import njit
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import njit
 from mmdet_diou.ops import box_loss, nms
 from tests.ops import references
 
 _HELPER = """
-from mmdet_diou.compiled import inlined
+from mmdet_diou.jit.decorators import inlined
 
 @inlined
 def factor():
@@ -28,7 +28,7 @@ def factor():
 _KERNEL = """
 import numpy as np
 from mmdet_diou import geometry
-from mmdet_diou.compiled import njit
+from mmdet_diou.jit.decorators import njit
 from mmdet_diou.helper import factor
 
 @njit
@@ -49,8 +49,9 @@ assert not kernel.stats.cache_hits or "numba.np.linalg" not in sys.modules
 def package(tmp_path):
     copy = tmp_path / "mmdet_diou"
     copy.mkdir()
-    for name in ("compiled.py", "geometry.py", "scalars.py"):
-        shutil.copy(Path(mmdet_diou.__file__).with_name(name), copy)
+    source = Path(mmdet_diou.__file__).parent
+    shutil.copy(source / "geometry.py", copy)
+    shutil.copytree(source / "jit", copy / "jit", ignore=shutil.ignore_patterns("__pycache__"))
     for name, source in (("__init__", ""), ("helper", _HELPER), ("trial", _KERNEL)):
         (copy / f"{name}.py").write_text(source)
     return copy

@@ -32,7 +32,7 @@ def use_flip_augmentation(cfg) -> None:
 def adjust(args: argparse.Namespace, cfg) -> None:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
 
-    from mmdet_diou.datasets.binding import listed_metrics
+    from mmdet_diou.config.binding import listed_metrics
 
     if args.show or args.show_dir:
         trigger_visualization_hook(cfg, args)

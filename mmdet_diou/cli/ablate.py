@@ -74,17 +74,17 @@ def ablate(
     as_json: Annotated[bool, _option("Print results.json alone.", None, "--json")] = False,
 ) -> None:
     """Compare box losses over several seeds, and report. Run again, it does what is missing."""
-    from mmdet_diou.engine.catalog import find
+    from mmdet_diou.config.catalog import find
 
     find(study, kind="study")  # before the slow imports, so that a typo is answered at once
 
-    from mmdet_diou.engine.config import parse_options
+    from mmdet_diou.config.load import parse_options
     from mmdet_diou.study.design import Request
-    from mmdet_diou.study.local import LocalLauncher
+    from mmdet_diou.study.launchers.local import LocalLauncher
 
     chosen: Launcher = LocalLauncher(jobs)
     if launcher is Where.slurm:
-        from mmdet_diou.study.slurm import SlurmLauncher
+        from mmdet_diou.study.launchers.slurm import SlurmLauncher
 
         gpus = 1 if gpus_per_run is None else gpus_per_run
         chosen = SlurmLauncher(gpus, dict(map(_sbatch_setting, slurm or [])), jobs)
@@ -123,7 +123,7 @@ def run_study(
     from mmdet_diou.cli.study_progress import StudyProgress
     from mmdet_diou.study.conduct import conduct
     from mmdet_diou.study.job import is_disk_full
-    from mmdet_diou.study.local import LocalLauncher
+    from mmdet_diou.study.launchers.local import LocalLauncher
 
     design = _design(request)
     design.plan.command = shlex.join(["mmdet-diou", *sys.argv[1:]])

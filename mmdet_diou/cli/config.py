@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mmdet_diou.engine import catalog
+from mmdet_diou.config import catalog
 
 
 def config(
@@ -22,7 +22,7 @@ def config(
     if catalog.is_shipped(path):
         print(catalog.render(catalog.read_plain(path)), end="")
     else:
-        from mmdet_diou.engine.config import load_config, read_file
+        from mmdet_diou.config.load import load_config, read_file
 
         written = read_file(path)
         is_study = "base" in written and "model" not in written

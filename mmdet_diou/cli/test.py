@@ -21,14 +21,15 @@ def score_checkpoint(
     adjust: Callable[[Any], None] | None = None,
 ) -> None:
     """The command, with ``adjust`` for tools/test.py to change the resolved config."""
-    from mmdet_diou.engine.catalog import find
+    from mmdet_diou.config.catalog import find
     from mmdet_diou.engine.run_folder import find_checkpoint
 
     path, checkpoint = find(config), find_checkpoint(checkpoint)
 
     from mmdet_diou.cli.score_table import print_scores
+    from mmdet_diou.config.load import parse_options
+    from mmdet_diou.config.resolve import resolve
     from mmdet_diou.engine import inference, run, run_folder
-    from mmdet_diou.engine.config import parse_options, resolve
 
     with progress_bar("Testing") as on_progress:
         weights = inference.read_checkpoint(checkpoint)

@@ -22,13 +22,15 @@ def train(
     cfg_options: CfgOptions = None,
 ) -> None:
     """Train one config, and score its last checkpoint."""
-    from mmdet_diou.engine.catalog import find
+    from mmdet_diou.config.catalog import find
 
     path = find(config)  # before the slow imports, so that a typo is answered at once
 
     from mmdet_diou.cli.score_table import print_scores
+    from mmdet_diou.config.edit import describe_box_loss
+    from mmdet_diou.config.load import parse_options
+    from mmdet_diou.config.resolve import resolve
     from mmdet_diou.engine import run
-    from mmdet_diou.engine.config import describe_box_loss, parse_options, resolve
 
     cfg = resolve(path, data, parse_options(cfg_options or []) | ({"amp": True} if amp else {}))
     folder = Path(work_dir or cfg.get("work_dir") or default_work_dir(path, data))

@@ -19,11 +19,11 @@ from mmengine.utils import apply_to
 from torch import nn
 
 from mmdet_diou.annotations.images import ImageFile
-from mmdet_diou.datasets.binding import dataset_configs
+from mmdet_diou.config.binding import dataset_configs
+from mmdet_diou.config.load import RunConfig, load_config
+from mmdet_diou.config.typos import explained_build_errors
 from mmdet_diou.datasets.loading import with_cached_loading
 from mmdet_diou.engine import run_folder
-from mmdet_diou.engine.config import RunConfig, load_config
-from mmdet_diou.engine.typos import explained_build_errors
 from mmdet_diou.errors import UserError
 
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from mmdet_diou.annotations import Detections
 from mmdet_diou.annotations.images import ImageFile
-from mmdet_diou.engine import config, inference
+from mmdet_diou.config import edit
+from mmdet_diou.engine import inference
 from mmdet_diou.errors import UserError
 from mmdet_diou.ops.suppression import check_options
 
@@ -58,7 +59,7 @@ class Predictor:
 
         ``beta`` is by default the run's own or, where it has none, the authors' for the detector.
         """
-        own = config.test_settings(self._cfg).get("nms") or {}
+        own = edit.test_settings(self._cfg).get("nms") or {}
         if "iou_threshold" not in own:
             raise UserError("This run's model has no NMS threshold, so leave --compare-nms out.")
         if beta is None and own.get("type") == "mmdet_diou.DIoUNMS":
@@ -94,7 +95,7 @@ class Predictor:
         batch = inference.image_batch(self._cfg, images)
         if not nms_variants:
             return [sample.pred_instances for sample in model.test_step(batch)], {}
-        own = config.test_settings(self._cfg).nms
+        own = edit.test_settings(self._cfg).nms
         found = inference.predict_variants(model, batch, {**nms_variants, "": own})
         return found.pop(""), found
 

@@ -14,20 +14,17 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import EpochBasedTrainLoop
 
 from mmdet_diou.annotations import Detections, write_coco_results
-from mmdet_diou.datasets.binding import dataset_configs
+from mmdet_diou.config.binding import dataset_configs, reported_truth
+from mmdet_diou.config.check import check_components
+from mmdet_diou.config.edit import describe_box_loss
+from mmdet_diou.config.fingerprint import data_fingerprint
+from mmdet_diou.config.nested import walk
 from mmdet_diou.datasets.metrics import as_detections, as_rows, own_metric
 from mmdet_diou.engine import inference, run_folder
-from mmdet_diou.engine.config import (
-    check_components,
-    data_fingerprint,
-    describe_box_loss,
-    reported_truth,
-)
 from mmdet_diou.engine.hooks.watch import OnProgress, ValidateOnResumeHook, WatchHook
 from mmdet_diou.engine.runner import Runner, join_process_group, open_runner, using_threads
 from mmdet_diou.errors import Diverged, UserError
 from mmdet_diou.files import write_json, write_text
-from mmdet_diou.nested import walk
 
 __all__ = ["Diverged", "detect", "test", "train"]
 

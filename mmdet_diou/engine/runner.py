@@ -20,8 +20,8 @@ from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
 from torch import nn
 
+from mmdet_diou.config.typos import explained_build_errors
 from mmdet_diou.engine.memory import keep_freed_memory
-from mmdet_diou.engine.typos import explained_build_errors
 from mmdet_diou.errors import UserError
 
 

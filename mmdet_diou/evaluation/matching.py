@@ -8,8 +8,9 @@ at each true positive, so nothing is kept for a detection.
 import numpy as np
 from numpy.typing import NDArray
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou import geometry
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 
 # An area made from corners is a rounding error away from the width × height of a COCO file, which
 # would move a box of exactly 32 × 32 out of one of the two ranges that hold it.

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdet_diou import scalars
-from mmdet_diou.compiled import inlined, njit
 from mmdet_diou.geometry import HALF, TWO, ZERO, Namespace, Number, Pair, constant
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.ops import inputs
 from mmdet_diou.ops.loss import REDUCTIONS, ClosedFormLoss, fit_weight
 

@@ -9,9 +9,10 @@ import math
 
 import numpy as np
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou import geometry
 from mmdet_diou.geometry import DIOU, HALF, ONE, ZERO, Box, Number
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.ops import nms_variants
 from mmdet_diou.ops.pair_kernels import LANES, box_at, padded
 

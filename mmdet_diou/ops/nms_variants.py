@@ -3,8 +3,8 @@
 From Zheng et al., "Enhancing Geometric Factors in Model Learning and Inference", arXiv:2005.03572.
 """
 
-from mmdet_diou.compiled import inlined
 from mmdet_diou.geometry import ONE, Namespace, Number, constant
+from mmdet_diou.jit.decorators import inlined
 
 GREEDY, WEIGHTED, SCORE_PENALTY, SCORE_PENALTY_DISTANCE = range(4)
 VARIANTS = {

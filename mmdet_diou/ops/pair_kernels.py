@@ -6,9 +6,10 @@ scaled by a power of two to a size near 1. That is exact, and no area then overf
 
 import numpy as np
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou import geometry
 from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, ONE, ZERO, Box, Number
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 
 # Rows at a time: few enough that, where positives are rare, most blocks hold at most one.
 _BLOCK = 64

@@ -8,12 +8,12 @@ from statistics import fmean
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from mmdet_diou.evaluation.statistics import BETTER, WORSE
 from mmdet_diou.report.figures import styled_figure
 from mmdet_diou.report.palette import LOSS_COLOURS
 from mmdet_diou.report.study_tables import comparison_label, figure_label, row_label
 from mmdet_diou.study.plan import PLAIN_NMS
 from mmdet_diou.study.results import Record
-from mmdet_diou.study.statistics import BETTER, WORSE
 
 History = Sequence[dict[str, float]]
 

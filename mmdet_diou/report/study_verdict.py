@@ -1,8 +1,8 @@
 """A study's results in plain words."""
 
+from mmdet_diou.evaluation.statistics import BETTER, WITHIN_NOISE, WORSE
 from mmdet_diou.report.study_tables import figure_label, percent, row_label
 from mmdet_diou.study.results import Record
-from mmdet_diou.study.statistics import BETTER, WITHIN_NOISE, WORSE
 
 _UNLEARNT_AP50 = 0.25
 _RELATIONS = {

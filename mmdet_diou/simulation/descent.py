@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou import geometry
 from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, Box
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.simulation.paper_gradient import paper_gradient
 from mmdet_diou.simulation.true_gradient import corners, true_gradient
 

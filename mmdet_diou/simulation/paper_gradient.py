@@ -4,9 +4,10 @@ The authors' MATLAB (github.com/Zzh-tju/DIoU) departs from the true gradient in 
 here as in docs/simulation.md. Nothing trains with this.
 """
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined
+from mmdet_diou import geometry
 from mmdet_diou.geometry import CIOU, DIOU, GIOU, IOU, Box, Pair
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined
 from mmdet_diou.simulation.true_gradient import true_gradient
 
 

@@ -1,8 +1,9 @@
 """The gradient that training uses, for a box given as centre and size."""
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined
+from mmdet_diou import geometry
 from mmdet_diou.geometry import Box
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined
 
 
 @inlined

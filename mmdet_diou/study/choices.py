@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mmdet_diou.engine import config
+from mmdet_diou.config import edit
+from mmdet_diou.config.edit import box_loss
+from mmdet_diou.config.load import load_config
 from mmdet_diou.errors import UserError, suggest
 from mmdet_diou.study.definition import Definition
 from mmdet_diou.study.plan import PLAIN_NMS, Loss, Nms
@@ -83,7 +85,7 @@ def swept_weights(loss: Loss, typed: Iterable[str]) -> list[float]:
 
 def choose_nms(names: Sequence[str], definition: Definition, cfg: Any) -> list[Nms]:
     """Each variant keeps the config's threshold, unless the study's ``own_nms`` sets another."""
-    base = config.test_settings(cfg)["nms"]
+    base = edit.test_settings(cfg)["nms"]
     shared = {key: base[key] for key in ("iou_threshold", "class_agnostic") if key in base}
     chosen = []
     for name in _distinct(names, "NMS variant"):
@@ -116,7 +118,7 @@ def _loss(name: str, definition: Definition, cfg: Any) -> Loss:
 
 def _default_weight(name: str, cfg: Any) -> float:
     """The base config's weight if its loss is on this one's scale, else the nearest preset's."""
-    own = config.box_loss(cfg)
+    own = box_loss(cfg)
     head = cfg.model.get("bbox_head") or cfg.model.get("roi_head", {}).get("bbox_head")
     detector = _DETECTOR_OF_HEAD.get(head["type"]) if isinstance(head, Mapping) else None
     types = {own["type"], LOSS_TYPES[name]}
@@ -124,11 +126,9 @@ def _default_weight(name: str, cfg: Any) -> float:
         return own.get("loss_weight", 1.0)
     # YOLOv3 has no config of its own for smooth L1, which is on MSE's scale.
     sibling = "mse" if (detector, name) == ("yolov3", "smoothl1") else name
-    presets = [
-        config.load_config(f"{detector}_{sibling}_{end}") for end in ("voc", "small", "mini")
-    ]
+    presets = [load_config(f"{detector}_{sibling}_{end}") for end in ("voc", "small", "mini")]
     nearest = next((each for each in presets if _backbone(each) == _backbone(cfg)), presets[0])
-    return config.box_loss(nearest)["loss_weight"]
+    return box_loss(nearest)["loss_weight"]
 
 
 def _backbone(cfg: Any) -> list[Any]:

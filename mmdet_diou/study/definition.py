@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mmdet_diou.engine import catalog, config
+from mmdet_diou.config import catalog
+from mmdet_diou.config.load import read_file
 from mmdet_diou.errors import UserError, suggest
 from mmdet_diou.study.plan import Published
 
@@ -36,7 +37,7 @@ class Definition(msgspec.Struct, forbid_unknown_fields=True):
 def read_definition(name_or_path: str | Path) -> tuple[Path, Definition]:
     """The study's file and its content. A detector's config is a study with default keys."""
     path = catalog.find(str(name_or_path), kind="study").resolve()
-    content = config.read_file(path).to_dict()
+    content = read_file(path).to_dict()
     if "model" in content:
         return path, Definition(base=str(path))
     content = {key: value for key, value in content.items() if not key.startswith("_")}

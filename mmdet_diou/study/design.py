@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from mmdet_diou.annotations.forms import Annotations
-from mmdet_diou.engine import catalog, config
+from mmdet_diou.config import catalog, edit
+from mmdet_diou.config.binding import reported_truth
+from mmdet_diou.config.check import check_components
+from mmdet_diou.config.edit import box_loss, set_box_loss
+from mmdet_diou.config.fingerprint import data_fingerprint
+from mmdet_diou.config.load import load_config
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.errors import UserError
 from mmdet_diou.files import work_dirs
 from mmdet_diou.study import choices
@@ -87,7 +93,7 @@ def design_study(request: Request) -> Design:
     earlier = folder.read_plan() if folder.exists() else None
 
     options = _options(definition, request)
-    cfg = config.resolve(definition.base, data, options)
+    cfg = resolve(definition.base, data, options)
     losses = choices.choose_losses(
         definition.losses if request.losses is None else request.losses, definition, cfg
     )
@@ -97,7 +103,7 @@ def design_study(request: Request) -> Design:
     cfg.threads = request.threads or (earlier.threads if earlier else cfg.get("threads") or spare)
     tuning_cfg = None
     if request.sweep_weights:
-        tuning_cfg = config.resolve(definition.base, data, options, tuning=True)
+        tuning_cfg = resolve(definition.base, data, options, tuning=True)
         tuning_cfg.threads = cfg.threads
     elif request.sweep_only:
         raise UserError("--sweep-only needs weights to try, such as `--sweep-weights x0.3,x1,x3`.")
@@ -112,7 +118,7 @@ def design_study(request: Request) -> Design:
         [PLAIN_NMS, *(name for name in nms_names if name != PLAIN_NMS)], definition, cfg
     )
     _check_own_components(cfg, definition, losses, variants)
-    truth = config.reported_truth(cfg)
+    truth = reported_truth(cfg)
     if truth.ignored.all():
         raise UserError(f"The reported split, {truth.split}, has no object to find. Label it.")
     sweeps_nms = request.sweep_nms or bool(earlier and earlier.nms_sweep)
@@ -171,7 +177,7 @@ def _options(definition: Definition, request: Request) -> dict[str, Any]:
 def _test_size_options(definition: Definition) -> dict[str, Any]:
     if definition.test_size is None:
         return {}
-    cfg = config.load_config(definition.base)
+    cfg = load_config(definition.base)
     options = {
         f"{loader}.dataset.pipeline.{index}.scale": definition.test_size
         for loader in ("val_dataloader", "test_dataloader")
@@ -192,29 +198,29 @@ def _check_own_components(
             importlib.import_module(module)
         with_loss = _config_with(cfg, loss.config, 0)
         if loss.name in definition.own_losses or loss.name not in choices.LOSS_TYPES:
-            config.check_components(with_loss)
+            check_components(with_loss)
     for nms in variants:
         if nms.name in definition.own_nms:
             with_nms = copy.deepcopy(cfg)
-            config.test_settings(with_nms)["nms"] = nms.config
-            config.check_components(with_nms)
+            edit.test_settings(with_nms)["nms"] = nms.config
+            check_components(with_nms)
 
 
 def _config_with(cfg: Any, loss: Mapping[str, Any], seed: int) -> Any:
     cfg = copy.deepcopy(cfg)
-    config.set_box_loss(cfg, loss)
+    set_box_loss(cfg, loss)
     cfg.randomness.seed = seed
     return cfg
 
 
 def _setup(cfg: Any, data: Path | None) -> Setup:
     shared = copy.deepcopy(cfg)
-    config.box_loss(shared).clear()
+    box_loss(shared).clear()
     shared.randomness.seed = 0
     shared.pop("data_notes")
     # The fingerprint says what the data is, so its folder may move.
     text = shared.pretty_text.replace(repr(str(data)), "'DIR'") if data else shared.pretty_text
-    return Setup(text, config.data_fingerprint(cfg))
+    return Setup(text, data_fingerprint(cfg))
 
 
 def _nms_sweep(definition: Definition, cfg: Any) -> list[Nms]:

@@ -82,14 +82,15 @@ def train(job: Job, on_progress: OnProgress | None = None) -> dict[str, Any]:
 
 def score(job: Job, variants: list[Nms], metrics: dict[str, Any]) -> None:
     """By the rules under which the run scored itself, which ``metrics`` names."""
-    from mmdet_diou.engine import config, run
+    from mmdet_diou.config.binding import reported_truth
+    from mmdet_diou.engine import run
     from mmdet_diou.evaluation import evaluate
     from mmdet_diou.evaluation.protocols import OVERLAPS
 
     found = run.detect(
         job.cfg, job.folder.run_dir(job.run), {nms.key: nms.config for nms in variants}
     )
-    truth = config.reported_truth(job.cfg)
+    truth = reported_truth(job.cfg)
     rules = {key: metrics[key] for key in _SCORING_RULES if key in metrics}
     about = {"train_split": metrics["train_split"], **_environment()}
     for nms in variants:

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from mmdet_diou.study import statistics, sweeps
+from mmdet_diou.evaluation import statistics
+from mmdet_diou.study import sweeps
 from mmdet_diou.study.folder import StudyFolder
 from mmdet_diou.study.plan import FORMAT_VERSION, PLAIN_NMS, Loss, Nms, Plan, Run
 

@@ -3,9 +3,11 @@ import math
 
 import pytest
 
+from mmdet_diou.config import catalog
+from mmdet_diou.config.load import load_config
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine import catalog, run
-from mmdet_diou.engine.config import load_config, resolve
+from mmdet_diou.engine import run
 
 FULL_SIZE = [name for name in catalog.shipped() if name.endswith(("_voc", "_coco"))]
 

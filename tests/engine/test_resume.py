@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run, run_folder
-from mmdet_diou.engine.config import resolve
 from mmdet_diou.errors import UserError
 from mmdet_diou.upstream import checkpoint_saving
 from tests.engine.support import Interrupted, assert_same_run, command, interrupt_at

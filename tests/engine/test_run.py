@@ -10,9 +10,11 @@ from mmengine.logging import MessageHub, MMLogger
 from mmengine.runner import Runner
 
 from mmdet_diou.annotations import open_dataset, read_detections
+from mmdet_diou.config import catalog, edit
+from mmdet_diou.config.binding import reported_truth
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine import catalog, config, inference, run
-from mmdet_diou.engine.config import resolve
+from mmdet_diou.engine import inference, run
 from mmdet_diou.errors import Diverged, UserError
 from mmdet_diou.evaluation import evaluate
 from tests.engine.support import last_weights
@@ -87,9 +89,9 @@ def test_nms_variants_equal_tests_of_their_own(detector, shapes_folder, tmp_path
     found = run.detect(cfg, tmp_path, variants)
     assert not np.array_equal(found["diou"].boxes, found["plain"].boxes)
     for name, nms in variants.items():
-        config.test_settings(cfg).nms = nms
+        edit.test_settings(cfg).nms = nms
         run.test(cfg, inference.read_checkpoint(tmp_path), tmp_path / name)
-        saved = read_detections(tmp_path / name / "detections.json", config.reported_truth(cfg))
+        saved = read_detections(tmp_path / name / "detections.json", reported_truth(cfg))
         np.testing.assert_allclose(found[name].boxes, saved.boxes, atol=1e-4)
 
 

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 
 from mmdet_diou.annotations.forms import Detections
+from mmdet_diou.config.binding import reported_truth
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine.config import reported_truth
 from mmdet_diou.evaluation import evaluate
 from mmdet_diou.study.conduct import conduct
 from mmdet_diou.study.design import Request, design_study

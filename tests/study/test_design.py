@@ -2,7 +2,10 @@ import re
 
 import pytest
 
-from mmdet_diou.engine import catalog, config
+from mmdet_diou.config import catalog, edit
+from mmdet_diou.config.binding import own_sources
+from mmdet_diou.config.load import load_config
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.errors import UserError
 from mmdet_diou.study.definition import read_definition
 from mmdet_diou.study.design import Request, design_study
@@ -46,7 +49,7 @@ def test_a_run_is_the_shipped_config_of_its_loss(design, data, tmp_path, detecto
     assert len(made.plan.runs()) == 15
     for run in made.plan.runs()[-5:]:
         options = {"randomness.seed": 2, "threads": 1}
-        shipped = config.resolve(f"{detector}_{run.loss.name}_mini", data, options)
+        shipped = resolve(f"{detector}_{run.loss.name}_mini", data, options)
         assert made.config_of(run).to_dict() == shipped.to_dict()
     assert not (tmp_path / "study").exists()
 
@@ -80,7 +83,7 @@ def test_a_published_study_fixes_its_tables_setting(design, name, size, protocol
 
 @pytest.mark.parametrize("detector", DETECTORS)
 def test_beta_is_that_of_the_shipped_diou_nms_config(detector):
-    nms = config.test_settings(config.load_config(f"{detector}_ciou_diounms_voc")).nms
+    nms = edit.test_settings(load_config(f"{detector}_ciou_diounms_voc")).nms
     for kind in ("voc", "coco", "mini", "small"):
         assert read_definition(f"{detector}_{kind}")[1].beta == nms.get("beta", 1.0)
 
@@ -119,7 +122,7 @@ def test_a_weight_sweep_never_sees_a_reported_image(design):
     made = design(losses=["mse", "ciou"], weights={"ciou": 4}, sweep_weights=["x0.5", "7"])
     assert [run.loss.weight for run in made.plan.weight_sweep][2:] == [2, 7]
     cfg = made.config_of(made.plan.weight_sweep[0])
-    sources = config.binding.own_sources(cfg)
+    sources = own_sources(cfg)
     used = {stage: set(source.load().image_ids) for stage, source in sources.items()}
     assert used["train"] and used["test"] and not used["train"] & used["test"]
     assert not set().union(*used.values()) & set(made.truth.image_ids)
@@ -127,7 +130,7 @@ def test_a_weight_sweep_never_sees_a_reported_image(design):
 
 def test_a_detectors_config_is_a_study_too(design, tmp_path):
     own = tmp_path / "own.py"
-    own.write_text(config.load_config("ssd_ciou_mini", {"train_cfg.max_epochs": 3}).pretty_text)
+    own.write_text(load_config("ssd_ciou_mini", {"train_cfg.max_epochs": 3}).pretty_text)
     made = design(own)
     assert len(made.plan.runs()) == 15
     assert made.cfg.train_cfg.max_epochs == 3
@@ -137,7 +140,7 @@ def test_a_detectors_config_is_a_study_too(design, tmp_path):
 def test_the_iou_family_shares_the_weight_that_a_user_gave_one_of_it(design, tmp_path):
     own = tmp_path / "own.py"
     weight = {"model.bbox_head.loss_bbox.loss_weight": 7}
-    own.write_text(config.load_config("ssd_ciou_small", weight).pretty_text)
+    own.write_text(load_config("ssd_ciou_small", weight).pretty_text)
     assert [loss.weight for loss in design(own).plan.losses] == [1, 7, 7, 7, 7]
 
 
@@ -159,7 +162,7 @@ def test_a_head_that_always_decodes_gets_no_loss_on_deltas(design, tmp_path):
 
 def test_a_study_is_not_trained_as_a_config(study_file):
     with pytest.raises(UserError, match="mmdet-diou ablate"):
-        config.load_config(study_file(""))
+        load_config(study_file(""))
 
 
 @pytest.mark.parametrize(

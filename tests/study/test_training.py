@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from mmdet_diou.engine import config
+from mmdet_diou.config import edit
 from mmdet_diou.engine.run import detect
-from mmdet_diou.study import local
 from mmdet_diou.study.choices import NMS_VARIANTS
 from mmdet_diou.study.conduct import conduct
 from mmdet_diou.study.design import Request, design_study
-from mmdet_diou.study.local import LocalLauncher
+from mmdet_diou.study.launchers import local
+from mmdet_diou.study.launchers.local import LocalLauncher
 from tests.study.support import TINY, InProcess, Log, run_study
 
 OWN_LOSSES = """
@@ -91,7 +91,7 @@ def test_nms_variants_share_one_forward_pass(data, tmp_path, backbone_calls, det
     (planned,) = design.plan.runs()
     for nms in design.plan.nms[1:4]:
         cfg = design.config_of(planned)
-        config.test_settings(cfg).nms = nms.config
+        edit.test_settings(cfg).nms = nms.config
         alone = detect(cfg, tmp_path / run["folder"], {"own": nms.config})["own"]
         saved = design.folder.read_detections(planned, nms)
         assert np.array_equal(saved.boxes, alone.boxes)

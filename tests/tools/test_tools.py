@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
 from mmdet_diou.engine import inference, run
-from mmdet_diou.engine.config import resolve
 from tests.engine.support import REPOSITORY, command, python
 
 

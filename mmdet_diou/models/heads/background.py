@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdet_diou import scalars
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.models.heads.priors import by_anchor, in_prior_order, is_channels_last
 from mmdet_diou.ops import inputs
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou import geometry
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.decorators import inlined, njit
 
 
 @njit

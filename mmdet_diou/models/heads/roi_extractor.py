@@ -15,7 +15,7 @@ from mmcv.ops import RoIAlign
 from mmdet.models.roi_heads import roi_extractors as stock
 from torch import Tensor
 
-from mmdet_diou.compiled import inlined, njit
+from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.models.heads.priors import at_least_float32
 from mmdet_diou.ops import inputs
 from mmdet_diou.registry import MODELS

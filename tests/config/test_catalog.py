@@ -5,8 +5,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from mmengine.config import Config
 
-from mmdet_diou.engine import catalog
-from mmdet_diou.engine.config import box_loss, load_config
+from mmdet_diou.config import catalog
+from mmdet_diou.config.edit import box_loss
+from mmdet_diou.config.load import load_config
 from mmdet_diou.errors import UserError
 from tests.engine.support import python
 

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from mmdet_diou.evaluation.statistics import Difference, judge, mean_and_spread, paired_difference
 from mmdet_diou.study.results import compare
-from mmdet_diou.study.statistics import Difference, judge, mean_and_spread, paired_difference
 
 LOSSES = ["mse", "iou", "giou", "diou", "ciou"]
 

@@ -1,9 +1,9 @@
 import pytest
 from mmengine.config import Config
 
-from mmdet_diou.datasets.binding import dataset_configs
+from mmdet_diou.config.binding import dataset_configs
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run
-from mmdet_diou.engine.config import resolve
 from mmdet_diou.errors import UserError
 from tests.annotations.samples import coco_json, voc_xml, write, write_coco, write_image, write_voc
 from tests.datasets.test_detection import build

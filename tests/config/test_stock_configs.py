@@ -7,8 +7,8 @@ import pytest
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run
-from mmdet_diou.engine.config import resolve
 from mmdet_diou.errors import UserError
 from mmdet_diou.models.nms import DIoUNMS
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from mmdet_diou.annotations import Dataset, open_dataset
+from mmdet_diou.annotations import Annotations, Dataset, open_dataset
 from mmdet_diou.annotations.checks import check_for_training
 from mmdet_diou.annotations.images import image_files
-from mmdet_diou.datasets import fitting
+from mmdet_diou.config import fitting
+from mmdet_diou.config.nested import parts
 from mmdet_diou.datasets.source import Source, named_classes
 from mmdet_diou.errors import UserError
-from mmdet_diou.nested import parts
 
 STAGES = ("train", "val", "test")
 _PREFIXES = {"voc": "mmdet_diou.VOC", "coco": "mmdet_diou.Coco"}
@@ -154,3 +154,10 @@ def bind(cfg: Config, tuning: bool = False, trained: dict[str, Any] | None = Non
         elif trained.get("fitted"):
             fitting.apply(cfg, trained["fitted"])
     return notes
+
+
+def reported_truth(cfg: Config) -> Annotations:
+    sources = own_sources(cfg, ("test",))
+    if not sources:
+        raise UserError("This needs one of mmdet_diou's data sets: name the data with --data DIR.")
+    return sources["test"].load()

@@ -6,8 +6,10 @@ import pytest
 from mmengine.config import Config
 
 from mmdet_diou.cli.config import config as print_config
-from mmdet_diou.engine import catalog, run, typos
-from mmdet_diou.engine.config import load_config, parse_options, resolve
+from mmdet_diou.config import catalog, typos
+from mmdet_diou.config.load import load_config, parse_options
+from mmdet_diou.config.resolve import resolve
+from mmdet_diou.engine import run
 from mmdet_diou.errors import UserError
 
 LOSS = "model.bbox_head.loss_bbox"

@@ -10,8 +10,8 @@ from typing import Any
 
 from mmengine.registry import Registry
 
+from mmdet_diou.config.nested import walk
 from mmdet_diou.errors import UserError, suggest
-from mmdet_diou.nested import walk
 
 # What mmengine's Runner, MMDetection's tools and this package read at the top of a config.
 _TOP_LEVEL_KEYS = frozenset(

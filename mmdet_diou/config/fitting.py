@@ -9,7 +9,7 @@ from mmengine.config import Config, ConfigDict
 from mmdet_diou.annotations import Annotations
 from mmdet_diou.annotations.checks import trainable_boxes
 from mmdet_diou.annotations.images import ImageFile
-from mmdet_diou.nested import parts
+from mmdet_diou.config.nested import parts
 
 _STRIDE = 32
 _SMALLEST_INPUT = 96  # batch norm needs more than one cell on the coarsest map

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from mmdet_diou.study.job import Failure, Job, Observer
-from mmdet_diou.study.worker import send
+from mmdet_diou.study.launchers.worker import send
 
-_WORKER_COMMAND = (sys.executable, "-m", "mmdet_diou.study.worker")
+_WORKER_COMMAND = (sys.executable, "-m", "mmdet_diou.study.launchers.worker")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from submitit.core.utils import FailedJobError
 
 from mmdet_diou.errors import UserError
 from mmdet_diou.study.job import Failure, Job, Observer, execute, failure_of, train
-from mmdet_diou.study.local import thread_environment
+from mmdet_diou.study.launchers.local import thread_environment
 
 _DEFAULT_MINUTES = 12 * 60
 _MAX_TIMEOUTS = 50

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.registry import MODELS
 
-from mmdet_diou.engine.typos import explained_build_errors
+from mmdet_diou.config.typos import explained_build_errors
 from mmdet_diou.errors import UserError
 from mmdet_diou.models.heads.loss_inputs import known_to_take_boxes
 from mmdet_diou.upstream.delta_guard import decodes_only_on_request

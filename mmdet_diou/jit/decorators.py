@@ -16,8 +16,9 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-from mmdet_diou import geometry, scalars
-from mmdet_diou.scalars import inlined
+from mmdet_diou import geometry
+from mmdet_diou.jit import scalars
+from mmdet_diou.jit.scalars import inlined
 
 __all__ = ["inlined", "njit"]
 
@@ -34,7 +35,7 @@ def _sources(function: Callable[..., Any]) -> set[str]:
         value
         for value in imported
         if (inspect.ismodule(value) or inspect.isfunction(value))
-        and getattr(value, "__module__", value.__name__).startswith(f"{__package__}.")
+        and getattr(value, "__module__", value.__name__).startswith("mmdet_diou.")
     ]
     return {inspect.getfile(value) for value in (geometry, scalars, *ours)}
 

@@ -1,0 +1,1 @@
+"""Find, load, check, edit and fingerprint the config of a run."""

@@ -1,0 +1,1 @@
+"""numba's decorators, and the scalar functions that compiled loops call."""
