@@ -2,6 +2,8 @@ import os
 
 # Test files run side by side, one to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Neither read nor fill the user's own cache, but keep compiled formulas from one run to the next.
+os.environ.setdefault("MMDET_DIOU_CACHE", os.path.join(os.path.dirname(__file__), "__pycache__"))
 
 import pytest
 

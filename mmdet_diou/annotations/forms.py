@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +55,7 @@ def raise_fatal(problems: Iterable[Problem]) -> None:
 class Annotations:
     """One split: I images and N objects, the objects grouped by image and in file order."""
 
-    format: Literal["voc", "coco"]
+    format: str  # the name of its record in `formats`
     classes: tuple[str, ...]
     category_ids: tuple[int | str, ...]  # what a COCO results file calls each class
     image_ids: tuple[int | str, ...]  # (I,) what a results file calls each image
@@ -105,6 +105,32 @@ class Detections:
     image_indices: NDArray[np.int64]  # (D,)
     labels: NDArray[np.int64]  # (D,)
     notes: tuple[str, ...] = ()  # what the reader had to assume or leave out
+
+    @classmethod
+    def empty(cls) -> "Detections":
+        return cls(np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+    @classmethod
+    def merge(cls, parts: Iterable["Detections"]) -> "Detections":
+        """The rows of all ``parts``, in order."""
+        parts = [cls.empty(), *parts]
+        columns = zip(*(part.columns().values() for part in parts), strict=True)
+        boxes, scores, images, labels = map(np.concatenate, columns)
+        notes = dict.fromkeys(note for part in parts for note in part.notes)
+        return cls(boxes, scores, images, labels, tuple(notes))
+
+    def columns(self) -> dict[str, NDArray]:
+        """The four arrays by name, as the constructor takes them."""
+        names = ("boxes", "scores", "image_indices", "labels")
+        return {name: getattr(self, name) for name in names}
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: NDArray | slice) -> "Detections":
+        """The rows that a mask, an array of indices or a slice selects."""
+        boxes, scores, images, labels = (column[rows] for column in self.columns().values())
+        return Detections(boxes, scores, images, labels, self.notes)
 
 
 def box_areas(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
