@@ -1,89 +1,66 @@
-"""Supply ``mmcv._ext`` where mmcv was not compiled, so that mmdet imports after a pip install.
+"""Supply ``mmcv._ext`` where mmcv was not compiled, so that mmdet runs after a pip install.
 
-NMS and RoIAlign come from torchvision. Every other op exists, because mmcv checks for all of them
-at import, and raises when it is called.
+mmcv checks at import that the extension has every op. So every op exists here, and those that we
+have no stand-in for raise when they are called.
 """
 
+import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-import torch
-import torchvision
-from torch import Tensor
+import wrapt
 
 from mmdet_diou.errors import UserError
 
 _NAME = "mmcv._ext"
-_AVERAGE_POOLING = 1
+# Each of these takes the place of the extension's function of the same name.
+_NMS_OPS = ("nms", "softnms", "nms_match")
+# (The module of mmcv.ops, its autograd function, the function of mmcv_layers that replaces it.)
+_LAYERS = (
+    ("carafe", "CARAFEFunction", "carafe"),
+    ("deform_conv", "DeformConv2dFunction", "deform_conv2d"),
+    ("focal_loss", "SigmoidFocalLossFunction", "sigmoid_focal_loss"),
+    ("masked_conv", "MaskedConv2dFunction", "masked_conv2d"),
+    ("modulated_deform_conv", "ModulatedDeformConv2dFunction", "modulated_deform_conv2d"),
+    ("multi_scale_deform_attn", "MultiScaleDeformableAttnFunction", "deformable_attention"),
+    ("roi_align", "RoIAlignFunction", "roi_align"),
+)
 
 
-def _refuse(op: str) -> NoReturn:
+def refuse(op: str) -> NoReturn:
     raise UserError(
         f"mmcv's op {op!r} needs compiled mmcv, and mmcv-lite is installed. Replace it with "
         "mmcv 2.1.0, as docs/install.md describes."
     )
 
 
-def _as_torchvision_arguments(
-    aligned_height: int,
-    aligned_width: int,
-    spatial_scale: float,
-    sampling_ratio: int,
-    pool_mode: int,
-    aligned: bool,
-) -> tuple[tuple[float, int, int], tuple[int, bool]]:
-    if pool_mode != _AVERAGE_POOLING:
-        _refuse("roi_align with pool_mode='max'")
-    return (spatial_scale, aligned_height, aligned_width), (sampling_ratio, aligned)
-
-
-class _TorchvisionOps(ModuleType):
-    @staticmethod
-    def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-        dtype = torch.promote_types(boxes.dtype, torch.float32)
-        boxes = boxes.to(dtype)
-        if offset:
-            boxes = torch.cat([boxes[:, :2], boxes[:, 2:] + offset], dim=1)
-        return torchvision.ops.nms(boxes, scores.to(dtype), iou_threshold)
-
-    @staticmethod
-    def roi_align_forward(
-        features: Tensor, rois: Tensor, output: Tensor, *argmax: Tensor, **options: Any
-    ) -> None:
-        grid, sampling = _as_torchvision_arguments(**options)
-        dtype = torch.promote_types(features.dtype, torch.float32)
-        features, rois = features.to(dtype), rois.to(dtype)
-        output.copy_(torch.ops.torchvision.roi_align(features, rois, *grid, *sampling))
-
-    @staticmethod
-    def roi_align_backward(
-        grad_output: Tensor,
-        rois: Tensor,
-        argmax_y: Tensor,
-        argmax_x: Tensor,
-        grad_input: Tensor,
-        **options: Any,
-    ) -> None:
-        grid, sampling = _as_torchvision_arguments(**options)
-        dtype = torch.promote_types(grad_output.dtype, torch.float32)
-        grad_input.copy_(
-            torch.ops.torchvision._roi_align_backward(
-                grad_output.to(dtype), rois.to(dtype), *grid, *grad_input.shape, *sampling
-            )
-        )
-
-    def __getattr__(self, op: str) -> Callable[..., NoReturn]:
+class _Extension(ModuleType):
+    def __getattr__(self, op: str) -> Callable[..., Any]:
         if op.startswith("__"):
             raise AttributeError(op)
-        return lambda *args, **kwargs: _refuse(op)
+        if op in _NMS_OPS:
+            return getattr(importlib.import_module(f"{__package__}.mmcv_nms"), op)
+        return lambda *args, **kwargs: refuse(op)
+
+
+def _replace_layer(function_class: str, name: str, module: ModuleType) -> None:
+    """Replace ``apply``, and the module's alias of it, before another module can import either."""
+    layer = getattr(importlib.import_module(f"{__package__}.mmcv_layers"), name)
+    getattr(module, function_class).apply = staticmethod(layer)
+    if hasattr(module, name):
+        setattr(module, name, layer)
 
 
 def repair(mmcv: ModuleType) -> None:
-    if importlib.util.find_spec(_NAME) is None:
-        ops = _TorchvisionOps(_NAME)
-        ops.__spec__ = ModuleSpec(_NAME, loader=None)
-        sys.modules[_NAME] = ops
+    if importlib.util.find_spec(_NAME) is not None:
+        return
+    extension = sys.modules[_NAME] = _Extension(_NAME)
+    extension.__spec__ = ModuleSpec(_NAME, loader=None)
+    for module, function_class, name in _LAYERS:
+        replace = partial(_replace_layer, function_class, name)
+        wrapt.register_post_import_hook(replace, f"mmcv.ops.{module}")

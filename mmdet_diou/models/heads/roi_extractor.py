@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from mmcv.ops import RoIAlign
 from mmdet.models.roi_heads import roi_extractors as stock
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.models.heads.priors import at_least_float32
@@ -26,22 +26,31 @@ class SingleRoIExtractor(stock.SingleRoIExtractor):
     """mmdet's ``SingleRoIExtractor``, with the same arguments and features.
 
     Under autocast it works in float32, where mmdet's rounds each RoI to half precision: in
-    bfloat16, to the nearest 4 pixels beyond 512.
+    bfloat16, to the nearest 4 pixels beyond 512. Under ``deterministic=True`` it repeats on a GPU.
     """
+
+    def build_roi_layers(self, layer_cfg: dict, featmap_strides: list[int]) -> nn.ModuleList:
+        layers = super().build_roi_layers(layer_cfg, featmap_strides)
+        for layer in filter(_averages, layers):
+            # Compiled mmcv adds up gradients in any order. torchvision has a deterministic form.
+            layer.use_torchvision = True
+        return layers
 
     def forward(
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:
         feats = [at_least_float32(level) for level in feats]
-        layer = self.roi_layers[0]
-        averages = type(layer) is RoIAlign and layer.pool_mode == "avg"
         compiled = inputs.runs_compiled(feats[0]) and feats[0].dtype is torch.float32
-        if not (averages and compiled) or roi_scale_factor is not None:
+        if not (compiled and _averages(self.roi_layers[0])) or roi_scale_factor is not None:
             # Compiled mmcv reads a channels-last map as if it were contiguous, without a word.
             return super().forward([each.contiguous() for each in feats], rois, roi_scale_factor)
         rois = rois.detach().float().contiguous()
         levels = self.map_roi_levels(rois, len(feats))
         return _AlignPyramid.apply(self.roi_layers, rois.numpy(), levels.numpy(), *feats)
+
+
+def _averages(layer: nn.Module) -> bool:
+    return type(layer) is RoIAlign and layer.pool_mode == "avg"
 
 
 class _AlignPyramid(torch.autograd.Function):
