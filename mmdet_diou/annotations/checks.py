@@ -92,3 +92,13 @@ def check_for_training(
         problems += check.problems
         notes += box_notes(split, check)
     return [*dataset.notes, *notes, *describe(problems)]
+
+
+def check_for_run(
+    dataset: Dataset,
+    trained: Iterable[str] = (),
+    scored: Iterable[str] = (),
+    exported: Iterable[str] = (),
+    classes: str | Sequence[str] | None = None,
+) -> list[str]:
+    return check_for_training(dataset, [*trained, *scored], classes)

@@ -118,7 +118,15 @@ class Dataset:
                 return train, val
         return self._part_name(self.train_split, "fit"), f"{self.train_split}-holdout"
 
-    def load(self, split: str, classes: str | Sequence[str] | None = None) -> Annotations:
+    def apart(self, split: str, *others: str) -> str:
+        for other in others:
+            if self._shared(split, other).any():
+                return f"{split}{_WITHOUT}{other}"
+        return split
+
+    def load(
+        self, split: str, classes: str | Sequence[str] | None = None, alone: bool = False
+    ) -> Annotations:
         """A split, labelled in the order of ``classes``, or of the data set's own."""
         annotations = self.read(split)
         raise_fatal(annotations.problems)
@@ -139,6 +147,7 @@ class Dataset:
 
     def read(self, split: str) -> Annotations:
         """A split under its own classes, as far as it can be read, with its ``problems``."""
+        split = split.removesuffix("@1")
         if split not in self._read:
             self._read[split] = replace(self._make(split), split=split)
         return self._read[split]

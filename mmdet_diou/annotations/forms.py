@@ -72,6 +72,10 @@ class Annotations:
     problems: tuple[Problem, ...] = ()
     # Classes, with their ids, that are known but not scored: a detection of one is no mistake.
     unlisted: tuple[tuple[str, int | str], ...] = ()
+    # The path and image folder that the data set was opened with.
+    root: tuple[str, str | None] | None = None
+    # Black and white in images of more than 8 bits. None: as measured over the set at ``root``.
+    levels: tuple[float, float] | None = None
 
     def select_objects(self, keep: NDArray[np.bool_]) -> "Annotations":
         return replace(

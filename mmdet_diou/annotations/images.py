@@ -38,9 +38,15 @@ class ImageFile:
     width: int
     height: int
     orientation: int = 1  # the EXIF orientation that is applied on reading
+    levels: tuple[float, float] | None = None  # black and white, where it has more than 8 bits
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], decode: bool = False) -> "ImageFile":
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        decode: bool = False,
+        levels: tuple[float, float] | None = None,
+    ) -> "ImageFile":
         """The image upright, as a viewer shows it. ``decode`` proves that all of it is there."""
         try:
             with Image.open(path) as image:

@@ -5,11 +5,15 @@ import os
 import re
 import stat
 import unicodedata
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from lxml import etree
+from numpy.typing import NDArray
 
 from mmdet_diou.annotations.forms import Problem
 from mmdet_diou.errors import UserError
@@ -102,3 +106,15 @@ def read_xml(path: str) -> etree._Element:
     if next(root.iter(etree.Entity), None) is not None:
         raise BadFile(path, "uses XML entities, which are never expanded. Write their text out.")
     return root
+
+
+def corners_of(boxes: Sequence[tuple[float, float, float, float]]) -> NDArray[np.float64]:
+    """COCO's x, y, width, height as corners."""
+    corners = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4)
+    with np.errstate(all="ignore"):
+        corners[:, 2:] += corners[:, :2]
+    return corners
+
+
+def is_finite(boxes: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return np.asarray((np.abs(boxes) <= MAX_COORDINATE).all(axis=1))
