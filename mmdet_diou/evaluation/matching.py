@@ -2,8 +2,10 @@
 
 Each pair of a size range and a threshold is a matching of its own, called a lane here. A lane is
 one bit of an integer, so a detection is matched in all of them at once. AP needs the precision only
-at each true positive, so nothing is kept for a detection.
+at each true positive, so all that is kept for a detection is one integer, its outcome.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,20 @@ from mmdet_diou.jit.decorators import inlined, njit
 # would move a box of exactly 32 × 32 out of one of the two ranges that hold it.
 _AREA_SLACK = 1e-7
 
+# An outcome has a bit for each threshold at which the detection is a hit, and from the bit FALSE on
+# one for each at which it is a false positive. With neither, it is ignored at that threshold.
+FALSE = 16
+CUT = -1  # the outcome of a detection beyond the cap
+
+
+class Matches(NamedTuple):
+    """What became of a run's detections and of the N objects, for objects of any size."""
+
+    # For each class that has objects: its detections' rows, best first, and their outcomes.
+    ranked: dict[int, tuple[NDArray[np.intp], NDArray[np.int32]]]
+    found_at: NDArray[np.int64]  # (N,) a bit for each threshold at which the object is found
+    fits: NDArray[np.float64]  # (N,) its overlap with the detection that finds it at 0.5, or 0
+
 
 @inlined
 def _area(box: geometry.Box, pixel: float) -> float:
@@ -24,13 +40,13 @@ def _area(box: geometry.Box, pixel: float) -> float:
 
 
 @inlined
-def _overlap(
-    found: geometry.Box, true: geometry.Box, pixel: float, giou: bool, is_crowd: bool
+def overlap_above(
+    floor: float, found: geometry.Box, true: geometry.Box, pixel: float, giou: bool, is_crowd: bool
 ) -> float:
+    """The overlap, or 0 for a pair that is plainly under ``floor``, as most are."""
     shared = geometry.intersection(scalars, found, true, pixel)
     union = _area(found, pixel) if is_crowd else _area(found, pixel) + _area(true, pixel) - shared
-    # Below a half, which is most pairs, no threshold is met: GIoU is never above IoU.
-    if shared <= 0.499 * union or shared <= 0:
+    if shared <= 0.998 * floor * union or shared <= 0:  # GIoU is never above IoU
         return 0.0
     if giou:
         enclosing = geometry.enclosing_area(scalars, found, true, pixel)
@@ -48,7 +64,7 @@ def match_class(
     size_ranges: NDArray,
     caps: NDArray,
     rules: tuple[float, bool, bool],
-) -> tuple[NDArray, NDArray, NDArray, int]:
+) -> tuple[NDArray, NDArray, NDArray, int, tuple[NDArray, NDArray, NDArray]]:
     """Walk down the detections ``boxes`` in ``images``, which come best score first.
 
     ``objects`` are boxes, ascending image indices, ignore flags, and whether each counts in each
@@ -56,7 +72,8 @@ def match_class(
     of an image. ``rules`` are the pixel to add, whether to use GIoU, and whether to choose as COCO.
 
     Returns the precision at each true positive (range, object, threshold), the number of those
-    (range, threshold), their number under each cap (cap, threshold), and how many the cap cut.
+    (range, threshold), their number under each cap (cap, threshold), how many the cap cut, and
+    the outcomes, ``found_at`` and ``fits`` of :class:`Matches`.
     """
     true_boxes, true_images, ignored, counted = objects
     pixel, giou, as_coco = rules
@@ -86,6 +103,8 @@ def match_class(
     taken_in = np.zeros(len(true_images), np.int64)
     candidates = np.empty(len(true_images), np.int64)
     overlaps = np.empty(len(true_images))
+    outcomes = np.empty(len(images), np.int32)
+    fits = np.zeros(len(true_images))
     cut = 0
 
     for row in range(len(images)):
@@ -94,6 +113,7 @@ def match_class(
         per_image[image, seen] = rank + 1
         if rank >= caps[-1]:
             cut += 1
+            outcomes[row] = CUT
             continue
         box = (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3])
 
@@ -102,7 +122,7 @@ def match_class(
         count = 0
         for n in range(per_image[image, first], per_image[image, end]):
             true_box = (true_boxes[n, 0], true_boxes[n, 1], true_boxes[n, 2], true_boxes[n, 3])
-            overlap = _overlap(box, true_box, pixel, giou, as_coco and ignored[n])
+            overlap = overlap_above(0.5, box, true_box, pixel, giou, as_coco and ignored[n])
             if overlap < thresholds[0] or (not as_coco and count and overlap <= overlaps[0]):
                 continue
             slot = count if as_coco else 0
@@ -126,12 +146,17 @@ def match_class(
                 true_positive |= lanes * counting
                 if not ignored[n]:
                     taken_in[n] |= lanes
+                if lanes & counting:
+                    fits[n] = overlaps[slot]
 
         area = geometry.area(box)
         for size in range(sizes):
             low, high = size_ranges[size, 0] - _AREA_SLACK, size_ranges[size, 1] + _AREA_SLACK
             inside = (area >= low) & (area <= high)
             in_range[size] += inside
+            if size == 0:
+                false_at = ~matched & all_steps * inside
+                outcomes[row] = true_positive & all_steps | false_at << FALSE
             if not (matched >> (size * steps)) & all_steps:
                 continue
             for step in range(steps):
@@ -146,7 +171,9 @@ def match_class(
             for cap in range(len(caps)):
                 for step in range(steps):
                     hits_under_cap[cap, step] += (rank < caps[cap]) & (true_positive >> step)
-    return precisions, hits, hits_under_cap, cut
+    for row in range(len(true_images)):
+        taken_in[row] &= counts_in[row] & all_steps
+    return precisions, hits, hits_under_cap, cut, (outcomes, taken_in, fits)
 
 
 @njit
@@ -173,3 +200,11 @@ def interpolate(precisions: NDArray, totals: NDArray, recalls: NDArray) -> tuple
         for step in range(steps):
             areas[size, step] /= total
     return samples, areas
+
+
+def average_precision(
+    precisions: NDArray, totals: NDArray, recalls: NDArray | None
+) -> tuple[NDArray, NDArray]:
+    """AP (range, threshold) over ``recalls``, or the whole area for None; and the curves."""
+    curves, areas = interpolate(precisions, totals, np.empty(0) if recalls is None else recalls)
+    return (areas if recalls is None else curves.sum(axis=1) / len(recalls)), curves

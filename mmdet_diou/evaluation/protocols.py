@@ -16,9 +16,10 @@ _ELEVEN_RECALLS = np.arange(11) / 10
 
 OVERLAPS = {"iou": "IoU", "giou": "GIoU"}
 
-_ANY_SIZE = {"": (-np.inf, np.inf)}
 _SMALL, _MEDIUM = COCO_SIZE_LIMITS
-_COCO_SIZES = {"": (0.0, 1e10), "s": (0.0, _SMALL), "m": (_SMALL, _MEDIUM), "l": (_MEDIUM, 1e10)}
+_BY_SIZE = {"s": (0.0, _SMALL), "m": (_SMALL, _MEDIUM), "l": (_MEDIUM, 1e10)}
+_VOC_SIZES = {"": (-np.inf, np.inf), **_BY_SIZE}
+_COCO_SIZES = {"": (0.0, 1e10), **_BY_SIZE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +32,10 @@ class Protocol:
 
 
 PROTOCOLS = {
-    "voc07": Protocol("11-point", _ELEVEN_RECALLS, _ANY_SIZE, plus_one=True, is_coco=False),
-    "voc12": Protocol("area", None, _ANY_SIZE, plus_one=True, is_coco=False),
+    "voc07": Protocol("11-point", _ELEVEN_RECALLS, _VOC_SIZES, plus_one=True, is_coco=False),
+    "voc12": Protocol("area", None, _VOC_SIZES, plus_one=True, is_coco=False),
     "coco": Protocol("101-point", CURVE_RECALLS, _COCO_SIZES, plus_one=False, is_coco=True),
 }
-DEFAULT_PROTOCOLS = {"voc": "voc07", "coco": "coco"}
 
 
 def describe_protocol(protocol: str, overlap: str, plus_one: bool) -> str:

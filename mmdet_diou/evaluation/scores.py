@@ -39,6 +39,16 @@ class Scores:
     precision: NDArray[np.float64]  # (K, T, 101) interpolated, at recalls 0, 0.01, … 1
     detections_cut: int  # by the largest cap
     notes: tuple[str, ...]
+    errors: dict[str, dict[str, float]] | None = None  # TIDE's, by threshold and type, if asked for
+
+    def main_figures(self) -> dict[str, float | None]:
+        """AP, AP50 and AP75, then AP for small, medium and large objects."""
+        figures = {key: _mean(values) for key, values in _headlines(self.ap[:, 0]).items()}
+        return figures | {f"AP{suffix}": _mean(self.ap[:, size]) for size, suffix in self._sizes}
+
+    @property
+    def _sizes(self) -> list[tuple[int, str]]:
+        return list(enumerate(PROTOCOLS[self.protocol].sizes))[1:]
 
     def to_json(self) -> dict[str, Any]:
         """Unrounded fractions, with None for a figure that has no object behind it."""
@@ -48,13 +58,11 @@ class Scores:
             "overlap": self.overlap,
             "plus_one": self.plus_one,
             "split": self.split,
-            **{key: _mean(values) for key, values in headlines.items()},
+            **self.main_figures(),
         }
         if self.capped_recall:
-            sizes = list(enumerate(PROTOCOLS[self.protocol].sizes))[1:]
-            figures |= {f"AP{suffix}": _mean(self.ap[:, size]) for size, suffix in sizes}
             figures |= {f"AR{cap}": _mean(recall) for cap, recall in self.capped_recall.items()}
-            figures |= {f"AR{suffix}": _mean(self.recall[:, size]) for size, suffix in sizes}
+            figures |= {f"AR{suffix}": _mean(self.recall[:, size]) for size, suffix in self._sizes}
             figures["max_detections"] = max(self.capped_recall)
             figures["detections_cut"] = self.detections_cut
         figures["per_threshold"] = {
@@ -67,5 +75,7 @@ class Scores:
                 self.classes, *map(np.ndarray.tolist, headlines.values()), strict=True
             )
         }
+        if self.errors is not None:
+            figures["errors"] = self.errors
         figures["notes"] = list(self.notes)
         return figures

@@ -1,19 +1,93 @@
-"""Whether a difference between scores is more than the seeds' noise.
-
-Runs of one seed share their initial weights and batches, so differences are taken seed by seed
-and tested with Student's t. Holm's method then keeps the chance of even one false verdict in a
-study at or under ``ALPHA``, however many rows it has.
-"""
+"""From a gap and its noise to a verdict, and to whether another seed is worth its cost."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
-from scipy.special import stdtr, stdtrit
+from mmdet_diou.errors import UserError
+from mmdet_diou.evaluation.noise import Noise
 
-ALPHA = 0.05
-BETTER, WORSE, WITHIN_NOISE = "better", "worse", "within noise"
+ALPHA = 0.05  # the most that the chance of even one false verdict in a study may be
+BETTER, WORSE, EQUIVALENT, WITHIN_NOISE = "better", "worse", "equivalent", "within noise"
+DEFAULT_MARGIN = 0.005
+FIRST_SEEDS, DEFAULT_MAX_SEEDS = 3, 8
+# Five images all favour the same one of two equal detectors once in sixteen times.
+LEAST_IMAGES = 6
+_FOUR_IN_FIVE = 0.8416  # the normal distribution's 80% point
+_ENDLESS_SEEDS = 1e6
+
+
+def check_margin(margin: float) -> None:
+    if not 0 <= margin < 1:
+        raise UserError(
+            f"The margin is {100 * margin:g} AP points ({margin:g} as a fraction). It must be at "
+            "least 0 and under 100 points; the default is 0.5 points."
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How sure each of a study's comparisons has to be."""
+
+    comparisons: int  # all that were planned, finished or not
+    margin: float
+    max_seeds: int | None  # if seeds are added until there is a verdict
+
+    @property
+    def first_seeds(self) -> int:
+        """The fewest seeds at which a verdict is given."""
+        return min(FIRST_SEEDS, self.max_seeds or 1)
+
+    @property
+    def chances(self) -> float:
+        """How many independent chances the study has to err, among which ``ALPHA`` is shared.
+
+        Each look after a further seed is another chance, though a small one, as it shares most of
+        its runs with the last. A drifting mean's chance to cross a bound grows with the logarithm
+        of the time watched; the factor is on the safe side in the simulation.
+        """
+        return self.comparisons * (1 + 2.5 * math.log((self.max_seeds or 1) / self.first_seeds))
+
+    def interval(self, noise: Noise) -> tuple[float, float]:
+        """Holds, with those of all other comparisons, at the confidence 1 − ``ALPHA``.
+
+        A claim of equivalence can be wrong on one side only, so it needs just the 90% interval to
+        lie within the margin. Stretched to hold 0, that is a 95% one (Hsu et al., 1994).
+        """
+        wide = noise.half_width(ALPHA / 2 / self.chances)
+        if abs(noise.mean) <= wide:
+            narrow = noise.half_width(ALPHA / self.chances)
+            if abs(noise.mean) + narrow < self.margin:
+                return min(noise.mean - narrow, 0.0), max(noise.mean + narrow, 0.0)
+        return max(noise.mean - wide, -1.0), min(noise.mean + wide, 1.0)
+
+    def verdict(self, interval: tuple[float, float]) -> str:
+        low, high = interval
+        if low > 0 or high < 0:
+            return BETTER if low > 0 else WORSE
+        return EQUIVALENT if -self.margin < low and high < self.margin else WITHIN_NOISE
+
+    def detectable(self, noise: Noise) -> float:
+        """The gap that would get a verdict about four times in five."""
+        error = math.sqrt(noise.from_seeds + noise.lasting)
+        return min(noise.half_width(ALPHA / 2 / self.chances) + _FOUR_IN_FIVE * error, 1.0)
+
+    def seeds_would_help(self, noise: Noise, seeds: int) -> bool:
+        """Whether enough of them would show this gap, or at least cut the interval by a third."""
+        tail = ALPHA / 2 / self.chances
+        least = noise.with_seeds(seeds, _ENDLESS_SEEDS).half_width(tail)
+        return least < max(abs(noise.mean), 2 / 3 * noise.half_width(tail))
+
+    def is_worth_a_seed(self, noise: Noise, seeds: int) -> bool:
+        """Whether the seeds left under the cap could bring a verdict, with some luck."""
+        if self.max_seeds is None or seeds >= self.max_seeds:
+            return False
+        final = noise.with_seeds(seeds, self.max_seeds)
+        luck = 2 * math.sqrt(noise.from_seeds - final.from_seeds)
+        gap, tail = abs(noise.mean), ALPHA / self.chances
+        could_differ = gap + luck > final.half_width(tail / 2)
+        return could_differ or max(gap - luck, 0) + final.half_width(tail) < self.margin
 
 
 @dataclass(frozen=True)
@@ -33,6 +107,8 @@ def mean_and_spread(scores: Sequence[float]) -> dict[str, float | None]:
 
 
 def paired_difference(scores: Sequence[float], reference: Sequence[float]) -> Difference:
+    from scipy.special import stdtr, stdtrit
+
     gaps = [score - other for score, other in zip(scores, reference, strict=True)]
     mean, freedom = fmean(gaps), len(gaps) - 1
     if freedom == 0:
