@@ -13,6 +13,8 @@ import numpy as np
 from mmdet_diou.annotations.forms import Annotations, Detections, box_areas
 
 _BOX_ERROR = 0.07  # of a side
+# AP moves in steps, so its noise grows only as about this root of the share that is drawn anew.
+_SHARE_POWER = 3.6
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class World:
         if row not in self._rows:
             self._rows[row] = self._draws()
         sources = self._sources
-        of_run = min(sources.run_image * noisiness**4, 1 - sources.row_image)
+        of_run = min(sources.run_image * noisiness**_SHARE_POWER, 1 - sources.row_image)
         draws = (
             np.sqrt(max(1 - of_run - sources.row_image, 0)) * self._shared
             + np.sqrt(sources.row_image) * self._rows[row]

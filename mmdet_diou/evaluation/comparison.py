@@ -11,7 +11,13 @@ from mmdet_diou.evaluation import sentences
 from mmdet_diou.evaluation.evaluator import Evaluator
 from mmdet_diou.evaluation.pairs import Judge, Pair, Row
 from mmdet_diou.evaluation.resampling import Measured, Resampler
-from mmdet_diou.evaluation.statistics import ALPHA, DEFAULT_MARGIN, Rule, check_margin, mean_and_spread
+from mmdet_diou.evaluation.statistics import (
+    ALPHA,
+    DEFAULT_MARGIN,
+    Rule,
+    check_margin,
+    mean_and_spread,
+)
 
 Run = Detections | Callable[[], Detections]
 Runs = Run | Sequence[Run] | Mapping[Any, Run]

@@ -157,7 +157,8 @@ def test_the_cap_is_reported_when_it_cuts_and_can_be_raised():
     found = found_of(truth.boxes)
     capped = evaluate(truth, found).to_json()
     assert (capped["AP"], capped["detections_cut"]) == (pytest.approx(67 / 101), 50)
-    assert "--max-detections" in capped["notes"][-1]
+    assert capped["notes"][-1].endswith("cut 50. Raise it with max_detections.")
+    assert evaluate(truth, found, cap_option="--cap").notes[-1].endswith("with --cap.")
     raised = evaluate(truth, found, max_detections=300).to_json()
     assert (raised["AP"], raised["AR300"], raised["AR100"]) == (1, 1, pytest.approx(2 / 3))
     assert evaluate(truth, found, "voc07").to_json()["AP"] == 1
