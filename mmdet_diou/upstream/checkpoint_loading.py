@@ -1,55 +1,67 @@
-"""Read MMDetection's checkpoints under torch's ``weights_only``, and weights from Hugging Face.
+"""Read MMDetection's checkpoints without running code from them, and weights from Hugging Face.
 
-mmengine pickles its log history into every checkpoint, which torch refuses by default; yet it
-unpickles whatever a URL serves in full. Both go through one narrow allow-list here.
+mmengine unpickles in full whatever a URL serves. With files, it fails on its own log history from
+torch 2.6, and unpickles in full before that. All go through :mod:`safe_pickle` here.
 """
 
+import io
 import pickle
 from collections.abc import Callable
-from functools import partial
+from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
+from urllib.parse import urlparse
 
-import numpy as np
 import torch
 import wrapt
-from mmengine.config import ConfigDict
-from mmengine.logging import HistoryBuffer
 
 from mmdet_diou.errors import UserError
+from mmdet_diou.files import reading_stored
+from mmdet_diou.upstream import safe_pickle
 
 _HUB_PREFIX = "hf://"
 
 
-def _history_statistic(owner: object, name: str) -> Any:
-    """Stands in for ``getattr``, by which a pickled ``HistoryBuffer`` names its own methods."""
-    if owner is not HistoryBuffer or name not in ("min", "max", "mean", "current"):
-        raise pickle.UnpicklingError(f"it looks up {name!r} on {owner!r}")
-    return getattr(HistoryBuffer, name)
+def _read(file: str | Path | io.BytesIO, map_location: Any = None, **ignored: Any) -> Any:
+    """``torch.load``, whatever it is told about ``weights_only``."""
+    name = "The checkpoint" if isinstance(file, io.BytesIO) else file
+    with (
+        file if isinstance(file, io.BytesIO) else open(file, "rb") as stream,
+        reading_stored(name, "Delete it, and copy or download it again or use another."),
+    ):
+        try:
+            return safe_pickle.load(stream, map_location)
+        except pickle.UnpicklingError as error:
+            # torch wraps the reason in advice to unpickle in full, which is what we will not do.
+            reason = str(error.__context__ or error).split(". Please use")[0]
+            raise UserError(
+                f"{name} holds more than plain weights, and loading it could run code: {reason}. "
+                "If you trust it, save its state_dict alone with torch.save, and name that file."
+            ) from error
 
 
-def _allowed_globals() -> list[Any]:
-    rebuild_array, rebuild_scalar = np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]
-    numeric_dtypes = {type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
-    allowed = [HistoryBuffer, ConfigDict, np.ndarray, np.dtype, *numeric_dtypes]
-    allowed.append((_history_statistic, "builtins.getattr"))
-    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):  # NumPy 1, NumPy 2
-        allowed += [(rebuild_array, f"{module}._reconstruct"), (rebuild_scalar, f"{module}.scalar")]
-    return allowed
+class _TorchThatLoadsSafely(wrapt.ObjectProxy):
+    """Stands in for torch within mmengine's checkpoint module, and nowhere else."""
+
+    load = staticmethod(_read)
 
 
-def _load_narrowly(load: Callable[..., Any], _: object, args: tuple, kwargs: dict) -> Any:
+def _load_url(
+    url: str, model_dir: str | None = None, map_location: Any = None, progress: bool = True
+) -> Any:
+    """torch's ``load_url``, with the same cache."""
+    folder = Path(model_dir or Path(torch.hub.get_dir(), "checkpoints"))
+    cached = folder / PurePosixPath(urlparse(url).path).name
+    if not cached.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(cached), progress=progress)
+    return _read(cached, map_location)
+
+
+def _explain_failed_download(load: Callable[..., Any], _: object, args: tuple, kwargs: dict) -> Any:
     name = args[0] if args else kwargs["filename"]
     try:
-        with torch.serialization.safe_globals(_allowed_globals()):
-            return load(*args, **kwargs)
-    except pickle.UnpicklingError as error:
-        # torch wraps the reason in advice to unpickle in full, which is what we will not do.
-        reason = str(error.__context__ or error).split(". Please use")[0]
-        raise UserError(
-            f"{name} holds more than plain weights, and loading it could run code: {reason}. "
-            "If you trust it, save its state_dict alone with torch.save, and name that file."
-        ) from error
+        return load(*args, **kwargs)
     except OSError as error:
         if "://" not in str(name):
             raise
@@ -68,6 +80,8 @@ def load_from_hugging_face(filename: str, map_location: Any = None) -> dict[str,
 
 
 def repair(checkpoint: ModuleType) -> None:
-    vars(checkpoint)["load_url"] = partial(checkpoint.load_url, weights_only=True)
-    wrapt.wrap_function_wrapper(checkpoint, "CheckpointLoader.load_checkpoint", _load_narrowly)
+    vars(checkpoint).update(torch=_TorchThatLoadsSafely(torch), load_url=_load_url)
+    wrapt.wrap_function_wrapper(
+        checkpoint, "CheckpointLoader.load_checkpoint", _explain_failed_download
+    )
     checkpoint.CheckpointLoader.register_scheme(_HUB_PREFIX, load_from_hugging_face, force=True)

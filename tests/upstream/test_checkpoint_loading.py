@@ -1,15 +1,20 @@
+import collections
 import functools
 import http.server
 import os
+import pickle
+import tarfile
 import threading
 
 import numpy as np
 import pytest
 import torch
+from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 
 from mmdet_diou.errors import UserError
+from mmdet_diou.upstream import safe_pickle
 
 
 class MakesAFolder:
@@ -23,6 +28,17 @@ class MakesAFolder:
 class LooksUpAnAttribute:
     def __reduce__(self):
         return getattr, (HistoryBuffer, "__init__")
+
+
+class ChangesAFunction:
+    def __reduce__(self):
+        return getattr, (HistoryBuffer, "mean"), {"changed": True}
+
+
+@pytest.fixture(autouse=True, params=["this torch", "old torch"])
+def unpickler(request, monkeypatch):
+    if request.param == "old torch":
+        monkeypatch.setattr(safe_pickle, "_TORCH_TAKES_A_LIST", (99, 0))
 
 
 @pytest.fixture(params=["file", "url"])
@@ -49,16 +65,57 @@ def test_a_stock_checkpoint_with_its_log_history_loads(place, zipped, tmp_path):
     assert (loaded["log"].mean(), loaded["lr"], loaded["state_dict"]["w"].sum()) == (2, 0.1, 2)
 
 
-def test_a_checkpoint_cannot_run_code(place, tmp_path):
-    torch.save({"state_dict": MakesAFolder(tmp_path / "ran")}, tmp_path / "saved.pth")
+def test_all_that_a_training_state_holds_loads(tmp_path):
+    layer = torch.nn.BatchNorm1d(2)
+    optimizer = torch.optim.AdamW(layer.parameters())
+    layer(torch.rand(3, 2)).sum().backward()
+    optimizer.step()
+    tensors = dict(layer.state_dict(), bias=layer.bias, half=torch.ones(1, dtype=torch.bfloat16))
+    plain = [collections.Counter([8, 11]), {1}, b"\xff", ConfigDict(a=dict(b=1)), torch.Size([2])]
+    torch.save([layer.state_dict(), tensors, optimizer.state_dict(), plain], tmp_path / "saved.pth")
+    loaded = CheckpointLoader.load_checkpoint(str(tmp_path / "saved.pth"))
+    assert loaded[0]._metadata == layer.state_dict()._metadata and loaded[3] == plain
+    torch.testing.assert_close(loaded[1], tensors)
+    torch.testing.assert_close(loaded[2]["state"], optimizer.state_dict()["state"])
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_cannot_run_code(place, zipped, tmp_path):
+    saved = {"state_dict": MakesAFolder(tmp_path / "ran")}
+    torch.save(saved, tmp_path / "saved.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(UserError, match="more than plain weights"):
         CheckpointLoader.load_checkpoint(place)
     assert not (tmp_path / "ran").exists()
 
 
-def test_getattr_reaches_the_historys_statistics_alone(place, tmp_path):
-    torch.save(LooksUpAnAttribute(), tmp_path / "saved.pth")
+def write_tar(path):
+    with tarfile.open(path, "w") as archive:
+        archive.addfile(tarfile.TarInfo("storages"))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        functools.partial(torch.save, LooksUpAnAttribute()),
+        functools.partial(torch.save, ChangesAFunction()),
+        lambda path: path.write_bytes(pickle.dumps(MakesAFolder(path.with_name("ran")), 2)),
+        lambda path: torch.jit.trace(torch.nn.Identity(), torch.ones(1)).save(str(path)),
+        write_tar,
+    ],
+)
+def test_other_ways_to_code_are_shut(write, tmp_path):
+    write(tmp_path / "saved.pth")
     with pytest.raises(UserError, match="more than plain weights"):
+        CheckpointLoader.load_checkpoint(str(tmp_path / "saved.pth"))
+    assert not (tmp_path / "ran").exists() and not hasattr(HistoryBuffer.mean, "changed")
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda whole: whole[:300], lambda _: b"<html>"])
+def test_a_damaged_checkpoint_is_named(damage, place, tmp_path):
+    path = tmp_path / "saved.pth"
+    torch.save(torch.ones(100), path)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(UserError, match=r"saved\.pth is damaged .* Delete it"):
         CheckpointLoader.load_checkpoint(place)
 
 
