@@ -6,4 +6,4 @@ Importing this package loads neither torch nor OpenMMLab. It only arranges for t
 
 from mmdet_diou import upstream
 
-upstream.attach_repairs()
+upstream.attach()
