@@ -36,25 +36,28 @@ class Noise:
     def from_seeds(self) -> float:
         return max(self.own, self.pooled, self.passing)
 
-    def half_width(self, tail: float) -> float:
-        """Of the interval that misses the true gap on each side with the chance ``tail``."""
+    def half_width(self, tail: float, looks: float = 1.0) -> float:
+        """Of the interval that misses the true gap on each side with the chance ``tail``.
+
+        Where the gap is looked at after each new seed, the seeds' noise has ``looks`` chances to
+        mislead. The images' has one, as they stay the same.
+        """
         from scipy.special import stdtrit  # slow to import, and `eval` does without
 
         # The rows' own spread guards against one noisy row. Judged on its own few degrees of
         # freedom it would undo the pooling, so it gets a third of the way there.
         own_freedom = (2 * self.pooled_freedom + self.own_freedom) / 3
-        own, pooled, images = (
-            stdtrit((own_freedom, self.pooled_freedom, self.image_freedom), tail) ** 2
-        ).tolist()
-        seeds = max(own * self.own, pooled * self.pooled, images * self.passing)
-        return math.sqrt(seeds + images * self.lasting)
+        freedoms = (own_freedom, self.pooled_freedom, self.image_freedom, self.image_freedom)
+        squares = stdtrit(freedoms, (tail / looks,) * 3 + (tail,)) ** 2
+        *seeds, images = (squares * (self.own, self.pooled, self.passing, self.lasting)).tolist()
+        return math.sqrt(max(seeds) + images)
 
-    def p_value(self) -> float:
-        """One minus the confidence at which the interval just reaches 0."""
-        low, high = -200.0, math.log(0.5)
+    def p_value(self, looks: float = 1.0) -> float:
+        """One minus the confidence at which the interval just reaches 0, by bisection."""
+        low, high = -50.0, math.log(0.5)
         for _ in range(50):
             middle = (low + high) / 2
-            reaches = self.half_width(math.exp(middle)) >= abs(self.mean)
+            reaches = self.half_width(math.exp(middle), looks) >= abs(self.mean)
             low, high = (middle, high) if reaches else (low, middle)
         return 2 * math.exp(high)
 

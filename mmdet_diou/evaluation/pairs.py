@@ -56,14 +56,14 @@ class Pair:
     needs_seed: tuple[str, ...] = ()
 
     def to_json(self, rule: Rule) -> dict[str, Any]:
-        p_value = self.ap.noise.p_value() if self.ap.noise else None
+        p_value = self.ap.noise.p_value(rule.looks) if self.ap.noise else None
         return {
             "name": self.name,
             "against": self.against,
             "seeds": list(self.seeds),
             **self.ap.to_json(),
             "p_value": p_value,
-            "adjusted_p_value": None if p_value is None else min(p_value * rule.chances, 1.0),
+            "adjusted_p_value": None if p_value is None else min(p_value * rule.comparisons, 1.0),
             "covers": self.covers,
             "detectable": self.detectable,
             "remedy": self.remedy,

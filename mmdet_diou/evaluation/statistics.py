@@ -40,24 +40,27 @@ class Rule:
         return min(FIRST_SEEDS, self.max_seeds or 1)
 
     @property
-    def chances(self) -> float:
-        """How many independent chances the study has to err, among which ``ALPHA`` is shared.
+    def looks(self) -> float:
+        """How many independent chances to err the looks after each further seed amount to.
 
-        Each look after a further seed is another chance, though a small one, as it shares most of
-        its runs with the last. A drifting mean's chance to cross a bound grows with the logarithm
-        of the time watched; the factor is on the safe side in the simulation.
+        A look shares most of its runs with the last. A drifting mean's chance to cross a bound
+        grows with the logarithm of the time watched; the simulation bears the factor out.
         """
-        return self.comparisons * (1 + 2.5 * math.log((self.max_seeds or 1) / self.first_seeds))
+        return 1 + 2.5 * math.log((self.max_seeds or 1) / self.first_seeds)
+
+    def half_width(self, noise: Noise, sides: int = 2) -> float:
+        """The comparisons share ``ALPHA`` equally, so their intervals hold all at once."""
+        return noise.half_width(ALPHA / sides / self.comparisons, self.looks)
 
     def interval(self, noise: Noise) -> tuple[float, float]:
-        """Holds, with those of all other comparisons, at the confidence 1 − ``ALPHA``.
+        """The interval that the verdict is read from.
 
         A claim of equivalence can be wrong on one side only, so it needs just the 90% interval to
         lie within the margin. Stretched to hold 0, that is a 95% one (Hsu et al., 1994).
         """
-        wide = noise.half_width(ALPHA / 2 / self.chances)
+        wide = self.half_width(noise)
         if abs(noise.mean) <= wide:
-            narrow = noise.half_width(ALPHA / self.chances)
+            narrow = self.half_width(noise, sides=1)
             if abs(noise.mean) + narrow < self.margin:
                 return min(noise.mean - narrow, 0.0), max(noise.mean + narrow, 0.0)
         return max(noise.mean - wide, -1.0), min(noise.mean + wide, 1.0)
@@ -71,23 +74,25 @@ class Rule:
     def detectable(self, noise: Noise) -> float:
         """The gap that would get a verdict about four times in five."""
         error = math.sqrt(noise.from_seeds + noise.lasting)
-        return min(noise.half_width(ALPHA / 2 / self.chances) + _FOUR_IN_FIVE * error, 1.0)
+        return min(self.half_width(noise) + _FOUR_IN_FIVE * error, 1.0)
 
     def seeds_would_help(self, noise: Noise, seeds: int) -> bool:
-        """Whether enough of them would show this gap, or at least cut the interval by a third."""
-        tail = ALPHA / 2 / self.chances
-        least = noise.with_seeds(seeds, _ENDLESS_SEEDS).half_width(tail)
-        return least < max(abs(noise.mean), 2 / 3 * noise.half_width(tail))
+        """Whether enough of them could bring a verdict, or at least cut the interval by a third."""
+        limit = noise.with_seeds(seeds, _ENDLESS_SEEDS)
+        is_narrower = self.half_width(limit) < 2 / 3 * self.half_width(noise)
+        return is_narrower or self._could_decide(noise, limit)
 
     def is_worth_a_seed(self, noise: Noise, seeds: int) -> bool:
-        """Whether the seeds left under the cap could bring a verdict, with some luck."""
+        """Whether the seeds left under the cap could bring a verdict."""
         if self.max_seeds is None or seeds >= self.max_seeds:
             return False
-        final = noise.with_seeds(seeds, self.max_seeds)
-        luck = 2 * math.sqrt(noise.from_seeds - final.from_seeds)
-        gap, tail = abs(noise.mean), ALPHA / self.chances
-        could_differ = gap + luck > final.half_width(tail / 2)
-        return could_differ or max(gap - luck, 0) + final.half_width(tail) < self.margin
+        return self._could_decide(noise, noise.with_seeds(seeds, self.max_seeds))
+
+    def _could_decide(self, now: Noise, then: Noise) -> bool:
+        """The further seeds may move the gap too: by up to two standard deviations, say."""
+        gap, luck = abs(now.mean), 2 * math.sqrt(now.from_seeds - then.from_seeds)
+        could_differ = gap + luck > self.half_width(then)
+        return could_differ or max(gap - luck, 0) + self.half_width(then, sides=1) < self.margin
 
 
 @dataclass(frozen=True)
