@@ -3,11 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from mmdet_diou.annotations import Annotations, Detections, open_dataset, read_detections
+from mmdet_diou.annotations import Annotations, Detections, open_dataset
 from mmdet_diou.annotations.forms import describe
+from mmdet_diou.annotations.results import start_reading
+from mmdet_diou.annotations.results.written import resolve
 from mmdet_diou.annotations.splitting import held_out_images
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.evaluator import check_options, evaluate
@@ -23,8 +26,9 @@ def evaluate_files(
     overlap: str = "iou",
     plus_one: bool | None = None,
     max_detections: int = 100,
+    **options: Any,
 ) -> Scores:
-    """What ``mmdet-diou eval`` does. See :func:`evaluate` for the last four arguments.
+    """What ``mmdet-diou eval`` does. See :func:`evaluate` for the arguments from ``protocol`` on.
 
     Args:
         truth: As for :func:`~mmdet_diou.annotations.open_dataset`.
@@ -33,19 +37,34 @@ def evaluate_files(
         classes: Score these alone.
     """
     check_options(protocol, overlap, max_detections)
+    annotations, found, notes = load_pair(truth, detections, split, classes)
+    scores = evaluate(annotations, found, protocol, overlap, plus_one, max_detections, **options)
+    return replace(scores, notes=(*notes, *scores.notes))
+
+
+def load_pair(
+    truth: str | os.PathLike[str],
+    detections: str | os.PathLike[str],
+    split: str | None = None,
+    classes: str | Sequence[str] | None = None,
+) -> tuple[Annotations, Detections, list[str]]:
+    """The split that ``detections`` are to be scored on, the detections, and notes on the data."""
+    rows_for = start_reading(detections)
     dataset = open_dataset(truth)
-    annotations = dataset.load(split or dataset.labelled_split or dataset.whole_split, classes)
-    if annotations.ignored.all():
-        raise UserError(
-            f"{dataset.path}: the split {annotations.split!r} has no object to find. "
-            "Choose one that has with --split."
-        )
-    found = read_detections(detections, annotations)
+
+    def load(name: str) -> tuple[Annotations, Detections]:
+        annotations = dataset.load(name, classes, alone=True)
+        if annotations.ignored.all():
+            raise UserError(
+                f"{dataset.path}: the split {annotations.split!r} has no object to find. "
+                "Choose one that has with --split."
+            )
+        return annotations, resolve(rows_for(annotations), annotations, classes is not None)
+
+    annotations, found = load(split or dataset.labelled_split or dataset.whole_split)
     if not (split or dataset.labelled_split) and _is_from_training(found, annotations):
-        annotations = dataset.load(dataset.report_split, classes)
-        found = read_detections(detections, annotations)
-    scores = evaluate(annotations, found, protocol, overlap, plus_one, max_detections)
-    return replace(scores, notes=(*dataset.notes, *describe(annotations.problems), *scores.notes))
+        annotations, found = load(dataset.report_split)
+    return annotations, found, [*dataset.notes, *describe(annotations.problems)]
 
 
 def _is_from_training(found: Detections, whole: Annotations) -> bool:

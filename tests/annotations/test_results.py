@@ -68,7 +68,7 @@ def test_exports_are_in_each_servers_own_convention(tmp_path, voc, coco):
         "comp4_det_test_cat.txt": "000007 0.25 5.0 6.0 25.5 30.0\n",
         "comp4_det_test_dog.txt": "",
     }
-    write_coco_results(tmp_path / "out.json", found, coco)
+    write_coco_results(tmp_path / "out.json", found, coco, named=False)
     expected = result(1, 1, bbox=[4, 5, 20.5, 24], score=0.25)
     assert json.loads((tmp_path / "out.json").read_text()) == [expected]
 
