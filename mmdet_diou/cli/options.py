@@ -11,11 +11,15 @@ ConfigName = Annotated[
 ]
 Data = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="A VOC or COCO folder, in place of the config's data."),
+    typer.Option(metavar="DIR", help="A data set's folder, in place of the config's data."),
 ]
 CfgOptions = Annotated[
     list[str] | None,
     typer.Option(metavar="K=V ...", help="Keys to set, such as train_cfg.max_epochs=5."),
+]
+Device = Annotated[
+    str,
+    typer.Option(metavar="auto|cpu|cuda|mps", help="auto: CUDA if there is a GPU, else the CPU."),
 ]
 
 
@@ -32,9 +36,10 @@ def spread_cfg_options(words: list[str]) -> list[str]:
 def add_mmdet_flags(parser: argparse.ArgumentParser) -> None:
     """What tools/train.py and tools/test.py have in common."""
     parser.add_argument("config", help="a config file, or a shipped name")
-    parser.add_argument("--data", type=Path, help="a VOC or COCO folder")
+    parser.add_argument("--data", type=Path, help="a data set's folder")
     parser.add_argument("--work-dir", type=Path, help="the folder for logs and results")
     parser.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="K=V")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or mps")
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local_rank", "--local-rank", type=int, help="accepted, and not needed")
 

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 
-import matplotlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from mmdet_diou.report import fonts
 
 # Bright, and far enough apart to tell on a photograph.
 _CLASS_COLOURS = (
@@ -22,9 +22,8 @@ def class_colour(index: int) -> str:
 
 
 @functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    # Pillow's own font stops at Latin letters.
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
 
 
 def _legible_on(colour: str) -> str:
@@ -38,7 +37,7 @@ def draw_boxes(
     picture = Image.fromarray(rgb).convert("RGB")
     pen = ImageDraw.Draw(picture)
     longer = max(picture.size)
-    line, font = max(1, round(longer / 350)), _font(max(10, round(longer / 55)))
+    line, font_size = max(1, round(longer / 350)), max(10, round(longer / 55))
     last_pixel = np.array(picture.size) - 1
     corners = np.sort(np.asarray(boxes, np.float64).reshape(-1, 2, 2), axis=1)
     starts = np.clip(corners[:, 0].round(), 0, last_pixel)
@@ -48,6 +47,7 @@ def draw_boxes(
     # Captions come last, so that no line runs through one.
     for (x, y), caption, colour in zip(starts.tolist(), captions, colours, strict=True):
         if text := " ".join(caption.split()):
+            font, text = _font(fonts.font_file(text), font_size), fonts.drawable(text)
             width, height = font.getlength(text) + 4, font.size + 3
             x = max(0, min(x, picture.width - width))
             y = y - height if y >= height else y

@@ -72,18 +72,11 @@ def compare_nms(plain: Detections, diou: Detections, score_threshold: float = 0.
     Both must come from one forward pass, since a box counts as shared only where its image,
     class and coordinates are equal.
     """
-    plain, diou = _confident(plain, score_threshold), _confident(diou, score_threshold)
+    plain, diou = (found[found.scores >= score_threshold] for found in (plain, diou))
     plain_keys, diou_keys = _identities(plain), _identities(diou)
     return NMSComparison(
         plain=Kept(plain, ~np.isin(plain_keys, diou_keys)),
         diou=Kept(diou, ~np.isin(diou_keys, plain_keys)),
-    )
-
-
-def _confident(found: Detections, score_threshold: float) -> Detections:
-    rows = found.scores >= score_threshold
-    return Detections(
-        found.boxes[rows], found.scores[rows], found.image_indices[rows], found.labels[rows]
     )
 
 
