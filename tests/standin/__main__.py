@@ -1,4 +1,4 @@
-"""Run pytest on a stand-in CUDA device: `python -m tests.standin tests/standin/on_cuda.py`.
+"""Run pytest on a stand-in CUDA device: `python -m tests.standin tests/standin/on_cuda_ops.py`.
 
 The stand-in shows that code takes its CUDA branches and keeps its tensors on one device, under the
 real autocast and GradScaler. It says nothing of CUDA's kernels, their speed, streams or NCCL.

@@ -28,7 +28,9 @@ _SOFTMAXES = {"aten::_softmax", "aten::_log_softmax"}
 class DeviceTensor(torch.Tensor):
     def __new__(cls, host):
         layout = dict(strides=host.stride(), storage_offset=host.storage_offset())
-        self = cls._make_wrapper_subclass(cls, host.shape, dtype=host.dtype, device=DEVICE, **layout)
+        self = cls._make_wrapper_subclass(
+            cls, host.shape, dtype=host.dtype, device=DEVICE, **layout
+        )
         self.host = host
         return self
 
