@@ -147,10 +147,8 @@ def _print_table(studies: int) -> None:
         tallies, deviation = simulate(regime, studies)
         for seeds in SEEDS:
             equal, unequal = tallies["five rows", seeds], tallies["at the margin", seeds]
-            rates = [
-                *(tallies[design, seeds].false for design in DESIGNS),
-                equal.false_localisation,
-            ]
+            rates = [tallies[design, seeds].false for design in DESIGNS]
+            rates.append(equal.false_localisation)
             cells = [regime * (seeds == SEEDS[0]), str(seeds)]
             cells += [f"{np.mean(rate):.1%}" for rate in rates]
             if seeds == "auto":

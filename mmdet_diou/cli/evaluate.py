@@ -7,50 +7,31 @@ from typing import Annotated
 
 import typer
 
+from mmdet_diou.cli import scoring_options as scoring
+
 
 def evaluate(
-    gt: Annotated[
-        Path, typer.Option(metavar="PATH", help="A VOC folder, a COCO folder or a COCO JSON.")
-    ],
+    gt: scoring.Truth,
     detections: Annotated[
         Path,
         typer.Option(
-            metavar="PATH", help="A COCO results JSON, or a folder of the VOC devkit's text files."
+            metavar="PATH",
+            help="A COCO results JSON, a run's folder, or a folder of VOC's or YOLO's text files.",
         ),
     ],
-    split: Annotated[
-        str | None, typer.Option(metavar="S", help="Default: test if it has labels, else val.")
-    ] = None,
-    protocol: Annotated[
-        str | None,
-        typer.Option(
-            metavar="voc07|voc12|coco",
-            help="11-point, area, or COCO's twelve figures. Default: voc07 or coco, as --gt is.",
-        ),
-    ] = None,
-    overlap: Annotated[
-        str, typer.Option(metavar="iou|giou", help="What chooses an object and meets a threshold.")
-    ] = "iou",
-    plus_one: Annotated[
-        bool | None,
-        typer.Option(
-            "--plus-one/--no-plus-one",
-            help="Add a pixel to widths and heights. Default: under the VOC protocols.",
-        ),
-    ] = None,
-    max_detections: Annotated[
-        int, typer.Option(metavar="N", help="The coco protocol's cap for each image and class.")
-    ] = 100,
-    classes: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Score these classes alone.")
-    ] = None,
+    split: scoring.Split = None,
+    protocol: scoring.Protocol = None,
+    overlap: scoring.Overlap = "iou",
+    plus_one: scoring.PlusOne = None,
+    max_detections: scoring.MaxDetections = 100,
+    classes: scoring.Classes = None,
     plot: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE.png|DIR", help="Draw precision-recall curves and AP against threshold."
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print unrounded JSON alone.")] = False,
+    as_json: scoring.AsJson = False,
 ) -> None:
     """Score any detector's saved detections."""
     from mmdet_diou.errors import UserError
@@ -60,24 +41,20 @@ def evaluate(
         if plot.suffix and not plot.is_dir():
             raise UserError(f"--plot {plot}: give a name that ends in .png, or a folder.")
         plot /= "curves.png"
-    scores = evaluate_files(
-        gt,
-        detections,
-        split=split,
-        classes=None if classes is None else list(filter(str.strip, classes.split(","))),
-        protocol=protocol and protocol.lower(),
-        overlap=overlap.lower(),
-        plus_one=plus_one,
-        max_detections=max_detections,
+    arguments = scoring.scoring_arguments(
+        split, protocol, overlap, plus_one, max_detections, classes
     )
+    scores = evaluate_files(gt, detections, **arguments)
+    if plot is not None:
+        from mmdet_diou.output import output_file
+        from mmdet_diou.report.curves import plot_curves
+
+        with output_file(plot, "plot", option="--plot", data=[gt]) as path:
+            plot_curves(scores, path)
+        print(f"Curves saved as {plot}", file=sys.stderr)
     if as_json:
         print(json.dumps(scores.to_json()))
     else:
         from mmdet_diou.cli.score_table import print_scores
 
         print_scores(scores.to_json())
-    if plot is not None:
-        from mmdet_diou.report.curves import plot_curves
-
-        plot_curves(scores, plot)
-        print(f"Curves saved as {plot}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Average precision, the errors behind it, and comparisons of detectors. Needs no torch."""
 
+from mmdet_diou.evaluation.compared_files import compare_files
 from mmdet_diou.evaluation.comparison import Comparison, compare
 from mmdet_diou.evaluation.evaluator import check_options, evaluate
 from mmdet_diou.evaluation.saved import evaluate_files
@@ -22,6 +23,7 @@ __all__ = [
     "check_margin",
     "check_options",
     "compare",
+    "compare_files",
     "evaluate",
     "evaluate_files",
 ]

@@ -171,11 +171,18 @@ def _measure(resampler: Resampler, name: str, run: Run, errors: bool) -> Measure
 def _run_notes(rows: Mapping[str, Row]) -> list[str]:
     """Each note once, with the rows that it is about unless those are all."""
     about: dict[str, dict[str, None]] = {}
+    most = max((run.images for row in rows.values() for run in row.runs.values()), default=0)
     for name, row in rows.items():
         runs = row.runs.values()
         notes = [note for run in runs for note in run.notes]
-        if not all(run.detections for run in runs):
+        fewest = min((run.images for run in runs), default=None)
+        if fewest == 0:
             notes.append("A run has no detections.")
+        elif fewest and 2 * fewest <= most:
+            notes.append(
+                f"A run has detections in only {fewest} images, and another in {most}. "
+                "Check that both were made on this split."
+            )
         if row.has_copies:
             notes.append("Some runs score exactly alike. Copies of one run are not further seeds.")
         for note in notes:

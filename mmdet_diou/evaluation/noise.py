@@ -44,9 +44,11 @@ class Noise:
         """
         from scipy.special import stdtrit  # slow to import, and `eval` does without
 
-        # The rows' own spread guards against one noisy row. Judged on its own few degrees of
-        # freedom it would undo the pooling, so it gets a third of the way there.
-        own_freedom = (2 * self.pooled_freedom + self.own_freedom) / 3
+        # The two rows' own spread guards against one noisy row. Held to its few degrees of freedom
+        # it would undo the pooling, so it borrows most of the pool's: less with repeated looks,
+        # each of which is a chance to catch that row's seeds agreeing by luck.
+        borrowed = 2 / 3 / looks * (self.pooled_freedom - self.own_freedom)
+        own_freedom = self.own_freedom + borrowed
         freedoms = (own_freedom, self.pooled_freedom, self.image_freedom, self.image_freedom)
         squares = stdtrit(freedoms, (tail / looks,) * 3 + (tail,)) ** 2
         *seeds, images = (squares * (self.own, self.pooled, self.passing, self.lasting)).tolist()

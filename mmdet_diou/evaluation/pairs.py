@@ -27,6 +27,12 @@ class Row:
         readings = [run.ap.tobytes() for run in self.runs.values() if run.ap[1:].any()]
         return len(set(readings)) < len(readings)
 
+    @property
+    def is_one_run(self) -> bool:
+        """Perhaps given several times."""
+        kinds = {run.ap.tobytes() for run in self.runs.values()}
+        return len(self.runs) == 1 or (len(kinds) == 1 and self.has_copies)
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -102,14 +108,15 @@ class Judge:
             return pair
 
         runs = max(len(ours), len(theirs))
+        is_repeated = runs > 1 and not all(row.is_one_run for row in sides)
         pair = replace(
             pair,
-            covers=SEEDS_AND_IMAGES if runs > 1 else IMAGES,
+            covers=SEEDS_AND_IMAGES if is_repeated else IMAGES,
             detectable=ap.noise and self.rule.detectable(noise),
         )
         if ap.verdict != WITHIN_NOISE:
             return pair
-        if not (ap.noise and runs > 1 and self.rule.seeds_would_help(noise, runs)):
+        if not (ap.noise and is_repeated and self.rule.seeds_would_help(noise, runs)):
             return replace(pair, remedy=IMAGES)
         is_worth_it = self.rule.is_worth_a_seed(noise, runs)
         return replace(pair, remedy=SEEDS, needs_seed=lagging if is_worth_it else ())

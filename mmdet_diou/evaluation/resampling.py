@@ -38,7 +38,7 @@ class Measured(NamedTuple):
 
     figures: dict[str, float | None]
     errors: dict[str, dict[str, float]] | None
-    detections: int
+    images: int  # that have a detection
     detections_cut: int
     notes: tuple[str, ...]
     ap: NDArray[np.float64]  # a reading
@@ -73,7 +73,8 @@ class Resampler:
 
     def measure(self, detections: Detections, errors: bool = False) -> Measured:
         scores, matches = self.evaluator.score(detections, errors)
-        groups = self._groups[np.asarray(detections.image_indices, np.int64).ravel()]
+        images = np.asarray(detections.image_indices, np.int64).ravel()
+        groups = self._groups[images]
         recalls = self.evaluator.rules.recalls
         points = 0 if recalls is None else len(recalls) - 1
         drawn = np.array(
@@ -91,7 +92,7 @@ class Resampler:
         return Measured(
             figures=figures,
             errors=scores.errors,
-            detections=len(groups),
+            images=int(np.count_nonzero(np.bincount(images))),
             detections_cut=scores.detections_cut,
             notes=scores.notes,
             ap=np.concatenate([[ap], by_class.sum(axis=0)]),

@@ -17,6 +17,7 @@ from mmdet_diou.evaluation.protocols import (
 )
 from mmdet_diou.report.drawing import class_colour
 from mmdet_diou.report.figures import png_figure
+from mmdet_diou.report.fonts import drawable, families
 
 _PANELS = {"0.50": AT_50, "0.75": AT_75}
 _NAMED_CLASSES = 20
@@ -43,13 +44,13 @@ def plot_curves(scores: Scores, path: Path) -> None:
             for n, label in enumerate(named)
         ]
         mean = draw(list(scored), color="black", linewidth=2.6)
-        names = [f"{scores.classes[label][:30]}  {100 * ap[label].mean():.1f}" for label in named]
+        names = [f"{drawable(scores.classes[n][:30])}  {100 * ap[n].mean():.1f}" for n in named]
         figure.legend(
             [mean, *lines],
             [f"mean  {100 * ap[scored].mean():.1f}", *names],
             loc="outside right center",
             title="AP" if len(named) == len(scored) else f"AP, lowest {len(named)} classes",
-            fontsize=8,
+            prop={"family": families(names), "size": 8},
         )
         for axes, threshold in zip(panels, _PANELS, strict=True):
             title = f"Precision and recall at {overlap} {threshold}"
@@ -58,4 +59,5 @@ def plot_curves(scores: Scores, path: Path) -> None:
         by_threshold.set(title="AP at each threshold", xlabel=f"{overlap} threshold", ylabel="AP")
         by_threshold.set_xticks(THRESHOLDS, [f"{value:.2f}" for value in THRESHOLDS], fontsize=8)
         protocol = describe_protocol(scores.protocol, scores.overlap, scores.plus_one)
-        figure.suptitle(f"Split {scores.split}: {protocol}")
+        title = drawable(f"Split {scores.split}: {protocol}")
+        figure.suptitle(title, family=families([title]))

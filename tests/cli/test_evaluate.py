@@ -61,10 +61,23 @@ def test_the_table_names_its_protocol_and_keeps_all_its_text(tmp_path, monkeypat
         lines
     )
     assert "AP" + " 50.00" * 5 + " 0.00" * 5 in lines
+    assert {"APs APm APl", "AP lost to errors cls loc both dupe bkg miss"} < set(lines)
+    assert "at 0.75 0.00 50.00 0.00 0.00 0.00 0.00" in lines
     with Image.open(tmp_path / "curves.png") as picture:
         assert len(picture.convert("RGB").getcolors(1 << 20)) > 100
     assert "APs APm APl AR1 AR10 AR100" in " ".join(run(root, found, "--protocol", "coco").split())
     assert json.loads(run(root, found, "--classes", "dog", "--json"))["AP"] == 0.5
+
+
+def test_a_plot_replaces_an_earlier_plot_and_no_file_of_the_users(tmp_path):
+    root = write_voc(tmp_path / "voc", {"a": [("猫", *CAT[1:])]}, test="a")
+    found = export_truth(root, "test", tmp_path / "found")
+    for _ in range(2):
+        run(root, found, "--plot", tmp_path / "plot.png")
+    for path in (write(tmp_path / "mine.png", "mine"), root / "JPEGImages" / "new.png"):
+        with pytest.raises(UserError, match="--plot"):
+            run(root, found, "--plot", path)
+    assert (tmp_path / "mine.png").read_text() == "mine"
 
 
 def test_unsplit_data_is_scored_whole_unless_detections_are_of_its_seeded_part(tmp_path):
@@ -95,4 +108,6 @@ def test_the_command_prints_json_alone_and_never_imports_torch(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert json.loads(done.stdout)["AP"] == 1
-    assert "numba" in imported and not {"torch", "mmengine", "matplotlib"} & imported
+    assert (
+        "numba" in imported and not {"torch", "mmengine", "matplotlib", "scipy.special"} & imported
+    )

@@ -5,6 +5,7 @@ import io
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -94,3 +95,34 @@ def pycocotools_run(truth, found, pixel=0, giou=False, caps=(1, 10, 100)):
         run.accumulate()
         run.summarize()
     return run
+
+
+def tidecv_costs(truth, found, threshold):
+    """tidecv itself, with no cap and, as for AP, without the classes that have no object."""
+    tidecv = pytest.importorskip("tidecv")
+
+    def xywh(box):
+        return [*box[:2], *(box[2:] - box[:2])]
+
+    objects, detections = tidecv.Data("truth", max_dets=10**6), tidecv.Data("found")
+    for image in range(len(truth.image_ids)):
+        objects.add_image(image, str(image))
+    columns = truth.image_indices, truth.labels, truth.boxes, truth.ignored
+    for image, label, box, ignored in zip(*columns, strict=True):
+        (objects.add_ignore_region if ignored else objects.add_ground_truth)(
+            image, label, xywh(box)
+        )
+    for box, score, image, label in zip(*found.columns().values(), strict=True):
+        detections.add_detection(image, label, score, xywh(box))
+    run = tidecv.TIDE().evaluate(objects, detections, pos_threshold=threshold)
+    scored = set(truth.labels[~truth.ignored])
+
+    def mean_ap(data):
+        kept = [own for label, own in data.objs.items() if label in scored and not own.is_empty()]
+        return np.mean([own.get_ap() for own in kept]) / 100
+
+    costs = {}
+    for kind in tidecv.TIDE._error_types:
+        fixed = run.fix_errors(lambda error, kind=kind: isinstance(error, kind))
+        costs[kind.short_name.lower()] = max(mean_ap(fixed) - mean_ap(run.ap_data), 0)
+    return costs

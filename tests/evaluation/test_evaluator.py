@@ -111,6 +111,20 @@ def test_voc_agrees_with_a_plain_evaluator(seed, protocol, plus_one, giou):
     np.testing.assert_allclose(scores.ap[:, 0], expected, atol=1e-12)
 
 
+@settings(seeded, max_examples=20)
+@given(seeds)
+def test_voc_by_size_ignores_the_objects_and_stray_detections_of_other_sizes(seed):
+    rng = np.random.default_rng(seed)
+    sides = rng.choice([20, 60, 120], 30)
+    boxes = np.array([[200 * n, 0, 200 * n + side, side] for n, side in enumerate(sides)])
+    is_stray, order = rng.random(30) < 0.3, rng.permutation(30)
+    moved = (boxes + np.outer(is_stray, [0, 500, 0, 500]))[order]
+    figures = evaluate(truth_of(boxes), found_of(moved), "voc07").to_json()
+    for key, side in {"APs": 20, "APm": 60, "APl": 120}.items():
+        alone = truth_of(boxes[sides == side]), found_of(moved[sides[order] == side])
+        assert figures[key] == pytest.approx(evaluate(*alone, "voc07").to_json()["AP"])
+
+
 def test_threads_give_the_same_figures(monkeypatch):
     scene = crowded_scene(5)
     alone = evaluate(*scene).to_json()
