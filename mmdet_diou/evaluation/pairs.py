@@ -30,8 +30,7 @@ class Row:
     @property
     def is_one_run(self) -> bool:
         """Perhaps given several times."""
-        kinds = {run.ap.tobytes() for run in self.runs.values()}
-        return len(self.runs) == 1 or (len(kinds) == 1 and self.has_copies)
+        return len(self.runs) == 1 or (len(_signature(self.runs)) == 1 and self.has_copies)
 
 
 @dataclass(frozen=True)
@@ -125,16 +124,19 @@ class Judge:
         """The other rows' runs that show how noisy a training is: one row for each set of weights.
 
         Two rows of the same weights differ by far less than two trainings do, and borrow nothing.
+        Rows that score exactly alike count as such.
         """
         taken = {row.weights for row in sides}
-        if len(taken) == 1:
+        seen = {_signature(_on_seeds(row.runs, shared)) for row in sides}
+        if len(taken) == 1 or len(seen) == 1:
             return []
-        lent = [
-            _on_seeds(row.runs, shared)
-            for name, row in self.rows.items()
-            if row.weights == name and name not in taken and row.is_finished and not row.has_copies
-        ]
-        return [runs for runs in lent if len(runs) > 1]
+        lent = {}
+        for name, row in self.rows.items():
+            runs = _on_seeds(row.runs, shared)
+            is_independent = row.weights == name and name not in taken and not row.has_copies
+            if is_independent and row.is_finished and len(runs) > 1:
+                lent[_signature(runs)] = runs
+        return [runs for signature, runs in lent.items() if signature not in seen]
 
     def _gap(self, noise: Noise, images: int, is_due: bool) -> Gap:
         if not is_due:
@@ -172,3 +174,7 @@ class Judge:
 def _on_seeds(runs: Runs, seeds: tuple[Hashable, ...]) -> Runs:
     """All the runs, where there are no seeds to pair."""
     return {seed: runs[seed] for seed in seeds if seed in runs} if seeds else runs
+
+
+def _signature(runs: Runs) -> frozenset[bytes]:
+    return frozenset(run.ap.tobytes() for run in runs.values())

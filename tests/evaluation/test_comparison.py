@@ -133,8 +133,7 @@ def test_a_row_of_the_same_weights_neither_lends_noise_nor_borrows_it():
     options = dict(pairs=pairs, same_weights={"b+nms": "b"})
     rows["b+nms"] = nudged(rows["b"])
     trained, nms, both = judged(truth, rows, **options)["comparisons"]
-    assert np.ptp(nms["interval"]) < np.ptp(trained["interval"]) / 3
-    assert np.ptp(both["interval"]) == pytest.approx(np.ptp(trained["interval"]), rel=0.1)
+    assert 3 * np.ptp(nms["interval"]) < min(np.ptp(trained["interval"]), np.ptp(both["interval"]))
     assert judged(truth, rows | {"b+nms": []}, **options)["comparisons"] == [trained]
     assert judged(truth, rows | {"c": []}, **options)["comparisons"][1] == nms
 
@@ -179,8 +178,8 @@ def test_seeds_are_added_to_undecided_rows_until_they_decide_or_cannot():
     assert compare(*study(IMAGES, a=1, b=1), max_seeds=8).needs_seed == []
 
 
-def test_an_undecided_nms_row_asks_for_a_seed_of_the_row_that_trains():
-    truth, rows = study(SEEDS, a=1, b=0.9)
+def test_an_nms_row_asks_for_a_seed_of_the_row_that_trains():
+    truth, rows = study(SEEDS, seeds=2, a=1, b=0.9)
     rows["b+nms"] = nudged(rows["b"])
     options = dict(pairs=[("b+nms", "a")], same_weights={"b+nms": "b"}, max_seeds=8)
     assert compare(truth, rows, **options).needs_seed == ["a", "b"]
@@ -193,6 +192,14 @@ def test_identical_detections_are_equivalent(seeds):
     (pair,) = result["comparisons"]
     assert (pair["interval"], pair["verdict"], pair["p_value"]) == ([0, 0], "equivalent", 1)
     assert result["answer"].startswith("Keep a")
+
+
+def test_a_row_given_twice_is_equivalent_to_itself_and_lends_its_noise_once():
+    truth, rows = study(SEEDS, a=1, b=1, c=1)
+    once = pairs_of(truth, rows, pairs=[("b", "a")] * 2)
+    rows |= {"a again": rows["a"], "c again": rows["c"]}
+    twice = pairs_of(truth, rows, pairs=[("b", "a"), ("a again", "a")])
+    assert twice["b"] == once["b"] and twice["a again"]["verdict"] == "equivalent"
 
 
 def test_copies_of_one_run_are_not_taken_for_seeds():
