@@ -85,7 +85,7 @@ def make_scene(
     return truth, detections
 
 
-def _write_coco(folder: Path, truth: Annotations, detections: Detections) -> tuple[Path, Path]:
+def write_coco(folder: Path, truth: Annotations, detections: Detections) -> tuple[Path, Path]:
     sides = truth.boxes[:, 2:] - truth.boxes[:, :2]
     columns = (truth.image_indices, truth.labels, np.hstack([truth.boxes[:, :2], sides]))
     rows = zip(*(c.tolist() for c in (*columns, truth.areas, truth.ignored)), strict=True)
@@ -191,7 +191,7 @@ def _same_figures(ours: dict, theirs: list[float]) -> None:
 
 def _coco_rows(settings: Settings, folder: Path, name: str, *size: Any) -> Iterator[Row]:
     truth, found = make_scene(*size)
-    paths = _write_coco(folder, truth, found)
+    paths = write_coco(folder, truth, found)
     scoring, whole = {}, {}
     if hotcoco := optional("hotcoco"):
 
