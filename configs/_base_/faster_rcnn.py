@@ -62,3 +62,6 @@ model = dict(
         ),
     ),
 )
+
+# The weight that a study gives to each kind of loss; `boxes` is the IoU family.
+box_loss_weights = dict(mse=1.0, smoothl1=1.0, boxes=12.0)

@@ -32,3 +32,6 @@ model = dict(
         max_per_img=-1,
     ),
 )
+
+# The weight that a study gives to each kind of loss; `boxes` is the IoU family.
+box_loss_weights = dict(mse=5.0, smoothl1=5.0, boxes=5.0)

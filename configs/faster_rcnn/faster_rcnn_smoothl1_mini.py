@@ -36,3 +36,4 @@ model = dict(
     ),
     test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=100)),
 )
+box_loss_weights = dict(smoothl1=5.0, boxes=25.0)

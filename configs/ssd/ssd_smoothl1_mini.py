@@ -33,3 +33,4 @@ model = dict(
     ),
     test_cfg=dict(max_per_img=300),
 )
+box_loss_weights = dict(mse=25.0, smoothl1=25.0, boxes=25.0)

@@ -4,26 +4,20 @@ from typing import Annotated
 
 import typer
 
-from mmdet_diou.config import catalog
+from mmdet_diou.config import find
 
 
 def config(
     name: Annotated[
-        str | None, typer.Argument(help="A shipped config or study, or a config file.")
+        str | None,
+        typer.Argument(help="A shipped config or study, a config file, or mmdet::PATH."),
     ] = None,
 ) -> None:
     """List the shipped configs and studies, or print one, self-contained and ready to edit."""
-    studies = catalog.shipped("study")
     if name is None:
-        for title, names in (("Configs", catalog.shipped()), ("Studies", studies)):
+        for title, names in (("Configs", find.shipped()), ("Studies", find.shipped("study"))):
             print(f"{title}:", *names, sep="\n  ")
         return
-    path = studies.get(name) or catalog.find(name)
-    if catalog.is_shipped(path):
-        print(catalog.render(catalog.read_plain(path)), end="")
-    else:
-        from mmdet_diou.config.load import load_config, read_file
+    from mmdet_diou.config.load import config_text
 
-        written = read_file(path)
-        is_study = "base" in written and "model" not in written
-        print((written if is_study else load_config(path)).pretty_text, end="")
+    print(config_text(name), end="")

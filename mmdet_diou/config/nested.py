@@ -15,3 +15,18 @@ def walk(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def parts(node: Any) -> list[Any]:
     """Every dict below ``node``, listed first so that each may be changed."""
     return [value for _, value in walk(node) if isinstance(value, dict)]
+
+
+def at(node: Any, key: str) -> Any:
+    """The value under a dotted key, or ``None``."""
+    for name in key.split("."):
+        if isinstance(node, list | tuple):
+            node = node[int(name)] if name.isdigit() and int(name) < len(node) else None
+        else:
+            node = node.get(name) if hasattr(node, "get") else None
+    return node
+
+
+def is_under(key: str, place: str) -> bool:
+    """Whether the dotted ``key`` is ``place`` or lies below it."""
+    return key == place or key.startswith(f"{place}.")

@@ -1,31 +1,29 @@
-"""Turn a mistyped key or registered name in a config into a message with the nearest match."""
+"""Turn a mistyped or idle key of a config into a message with the nearest match."""
 
 import difflib
-import inspect
-import re
-import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mmengine.registry import Registry
-
+from mmdet_diou.config.authorship import Authorship, changed_keys
+from mmdet_diou.config.build_errors import explained_build_errors  # noqa: F401
+from mmdet_diou.config.families import TEST_KEYS
 from mmdet_diou.config.nested import walk
 from mmdet_diou.errors import UserError, suggest
 
 # What mmengine's Runner, MMDetection's tools and this package read at the top of a config.
 _TOP_LEVEL_KEYS = frozenset(
-    """activation_checkpointing amp auto_scale_lr channels_last classes compile custom_hooks
+    """activation_checkpointing amp auto_scale_lr box_loss_weights channels_last classes compile
+    custom_hooks runner_type
     custom_imports data_preprocessor default_hooks default_scope efficient_conv_bn_eval env_cfg
     experiment_name find_unused_parameters fit_to_data launcher load_from log_level log_processor
     model model_wrapper_cfg optim_wrapper param_scheduler randomness resume sync_bn test_cfg
     test_dataloader test_evaluator threads total_batch_size train_cfg train_dataloader tta_model
     tta_pipeline val_cfg val_dataloader val_evaluator visualizer work_dir""".split()  # noqa: SIM905
 )
-# Heads read these with `.get`, so a mistyped one is never refused by a constructor.
-_TEST_KEYS = frozenset(
-    {"conf_thr", "final_score_thr", "score_thr", "max_per_img", "min_bbox_size"}
-    | {"nms", "nms_pre", "nms_pre_per_class"}
+# MMDetection's configs have variables of these names, and users take them for settings.
+_TEMPTING_VARIABLES = frozenset(
+    """base_lr batch_size data_root img_scale image_size lr max_epochs max_iters num_classes
+    num_workers test_pipeline train_pipeline val_interval""".split()  # noqa: SIM905
 )
 
 
@@ -41,10 +39,11 @@ def check_keys(config: Mapping[str, Any], source: object) -> None:
     model = config.get("model") or {}
     test_cfg = model.get("test_cfg") or {}
     # MaskFormer's head reads the very spelling that is a slip in any other.
-    test_keys = _TEST_KEYS | {"max_per_image"} if "panoptic_fusion_head" in model else _TEST_KEYS
+    test_keys = {*TEST_KEYS, *["max_per_image"] * ("panoptic_fusion_head" in model)}
     for section, known, cutoff in (
         (config, _TOP_LEVEL_KEYS | {"train_pipeline", "test_pipeline"}, 0.9),
-        (test_cfg.get("rcnn", test_cfg), test_keys, 0.85),
+        (test_cfg, test_keys, 0.85),
+        (test_cfg.get("rcnn") or {}, test_keys, 0.85),
     ):
         for key in section.keys() - known:
             meant = _near_miss(key, known, cutoff)
@@ -52,10 +51,45 @@ def check_keys(config: Mapping[str, Any], source: object) -> None:
                 raise UserError(f"{source}: nothing reads the key {key!r}. Did you mean {meant!r}?")
 
 
+def _idle_variable(config: Mapping[str, Any], name: str) -> str:
+    """The message for a top-level variable whose new value reaches nothing."""
+    last = "pipeline" if "pipeline" in name else name.removeprefix("base_")
+    stage = name.partition("_")[0] if last == "pipeline" else ""
+    keys = [
+        key
+        for key, _ in walk({k: v for k, v in config.items() if k in _TOP_LEVEL_KEYS})
+        if key.endswith(f".{last}") and key.startswith(stage)
+    ]
+    cure = f"Did you mean {keys[0]!r}?" if keys else "Set the keys that were made from it."
+    return f"{name} is only a variable, and setting it changes nothing. {cure}"
+
+
+def check_variables(config: Mapping[str, Any], author: Authorship, source: object) -> None:
+    """Refuse ``max_epochs = 50`` or ``train_pipeline = [...]`` in a file that never uses them.
+
+    A base config has made its keys from its own variables before the user's file is read.
+    """
+    if author.is_copy:
+        return
+    for name in sorted(author.unused & _TEMPTING_VARIABLES):
+        value, inherited = config[name], author.inherited.get(name)
+        reaches = any(
+            value == each for key, each in walk(config) if "." in key and _named(key, name)
+        )
+        if not reaches and list(changed_keys(inherited, value, name)):
+            raise UserError(f"{source}: {_idle_variable(config, name)}")
+
+
+def _named(key: str, variable: str) -> bool:
+    return variable.endswith(key.rpartition(".")[2])
+
+
 def check_option(config: Mapping[str, Any], option: str) -> None:
     """Refuse a ``--cfg-options`` key that would set something which nothing reads."""
     node: Any = config
     parts = option.split(".")
+    if parts[0] in config and parts[0] in _TEMPTING_VARIABLES:
+        raise UserError(f"--cfg-options: {_idle_variable(config, parts[0])}")
     for depth, part in enumerate(parts):
         if isinstance(node, list | tuple):
             if not part.isdigit() or int(part) >= len(node):
@@ -81,59 +115,3 @@ def check_option(config: Mapping[str, Any], option: str) -> None:
             else:
                 return
             raise UserError(f"--cfg-options: the config has no key {option!r}. {hint}")
-
-
-def _registered_names(registry: Registry) -> Iterator[str]:
-    from mmdet_diou import registry as ours
-
-    root = registry.root
-    for own in vars(ours).values():
-        if isinstance(own, Registry) and own.parent is root:
-            own.import_from_location()
-    yield from root.module_dict
-    for scope, child in root.children.items():
-        prefix = "" if scope == "mmdet" else f"{scope}."
-        yield from (prefix + name for name in child.module_dict)
-
-
-def _accepted_arguments(component: Any) -> set[str]:
-    classes = inspect.getmro(component) if inspect.isclass(component) else ()
-    signatures = [inspect.signature(vars(c)["__init__"]) for c in classes if "__init__" in vars(c)]
-    return {name for signature in signatures for name in signature.parameters} - {
-        "self",
-        "args",
-        "kwargs",
-    }
-
-
-def _explain(error: Exception) -> str | None:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    builds = [f.f_locals for f in frames if f.f_code.co_name == "build_from_cfg"]
-    if not builds:
-        return None
-    build = builds[-1]
-    name = build.get("obj_type")
-    if isinstance(name, str) and build.get("obj_cls") is None:
-        known = list(_registered_names(build["registry"]))
-        hint = suggest(name, [n for n in known if n.endswith(f".{name}")] or known)
-        return f"type={name!r} is not registered. {hint}"
-    if name is None:
-        return f"A part of the config has no `type`: the one with {', '.join(build['cfg'])}."
-    if stray := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
-        hint = suggest(stray[1], _accepted_arguments(build["obj_cls"]))
-        return f"{name} takes no key {stray[1]!r}. {hint}"
-    return f"{name} cannot be built from this config: {type(error).__name__}: {error}"
-
-
-@contextmanager
-def explained_build_errors() -> Iterator[None]:
-    """Report what goes wrong while components are built from a config as the config's fault."""
-    try:
-        yield
-    except UserError:
-        raise
-    except (AssertionError, KeyError, TypeError, ValueError) as error:
-        explanation = _explain(error)
-        if explanation is None:
-            raise
-        raise UserError(explanation) from error

@@ -20,10 +20,11 @@ _REPAIRS = (
     ("mmcv.ops.nms", "mmdet_diou.upstream.batched_nms"),
     ("mmengine.config.config", "mmdet_diou.upstream.package_lookup"),
     ("mmengine.config.config", "mmdet_diou.upstream.config_encoding"),
+    ("mmengine.config.config", "mmdet_diou.config.bases"),
     ("mmengine.hub.hub", "mmdet_diou.upstream.package_lookup"),
     ("mmengine.runner.checkpoint", "mmdet_diou.upstream.checkpoint_loading"),
     ("mmengine.runner.runner", "mmdet_diou.upstream.checkpoint_saving"),
-    ("mmengine.runner.runner", "mmdet_diou.upstream.delta_guard"),
+    ("mmengine.runner.runner", "mmdet_diou.config.guard"),
     ("mmdet.models.dense_heads.ssd_head", "mmdet_diou.upstream.ssd_predict"),
 )
 # The parts of this package that are of use without MMDetection.

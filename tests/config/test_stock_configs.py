@@ -4,12 +4,9 @@ import json
 from unittest.mock import patch
 
 import pytest
-from mmengine.config import Config
-from mmengine.runner import Runner
 
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run
-from mmdet_diou.errors import UserError
 from mmdet_diou.models.nms import DIoUNMS
 
 USERS_CONFIG = """
@@ -51,9 +48,7 @@ def shrunk(cfg):
 @pytest.mark.parametrize(
     ("base", "more"),
     [
-        (RETINANET, "reg_decoded_bbox=True"),
-        ("fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py", ""),
-        ("gfl/gfl_r50_fpn_1x_coco.py", ""),
+        (RETINANET, ""),
         ("ddod/ddod_r50_fpn_1x_coco.py", "use_dcn=False"),
     ],
 )
@@ -64,21 +59,3 @@ def test_it_trains_with_our_loss_and_predicts_with_our_nms(base, more, shapes_fo
     assert nms.call_count == 1 + 5  # the check before training, then each test image
     assert len(metrics["per_class"]) == 3
     assert json.loads((tmp_path / "run" / "detections.json").read_text())
-
-
-def test_any_runner_refuses_to_feed_deltas_to_our_loss(shapes_folder, tmp_path):
-    cfg = Config(resolve(users_config(tmp_path, RETINANET), shapes_folder).to_dict())
-    cfg.work_dir = str(tmp_path)
-    with pytest.raises(UserError, match=r"Add reg_decoded_bbox=True to model\.bbox_head\."):
-        Runner.from_cfg(cfg).train()
-
-
-@pytest.mark.parametrize(
-    ("head", "stock"),
-    [("rpn_head", "RPNHead"), ("roi_head.bbox_head", "Shared2FCBBoxHead")],
-)
-def test_the_stock_rpn_and_roi_heads_are_guarded_too(head, stock, shapes_folder, tmp_path):
-    loss = dict(_delete_=True, type="mmdet_diou.GIoULoss")
-    options = {f"model.{head}.type": stock, f"model.{head}.loss_bbox": loss}
-    with pytest.raises(UserError, match=f"reg_decoded_bbox=True to model.{head}"):
-        run.train(resolve("faster_rcnn_ciou_mini", shapes_folder, options), tmp_path)

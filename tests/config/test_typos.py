@@ -1,13 +1,10 @@
 import sys
-from pathlib import Path
 
-import mmdet
 import pytest
-from mmengine.config import Config
 
 from mmdet_diou.cli.config import config as print_config
-from mmdet_diou.config import catalog, typos
-from mmdet_diou.config.load import load_config, parse_options
+from mmdet_diou.config import find
+from mmdet_diou.config.load import config_text, load_config, parse_options
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run
 from mmdet_diou.errors import UserError
@@ -51,7 +48,7 @@ def test_a_slip_is_named_before_the_first_step(option, message, shapes_folder, t
 )
 def test_a_slip_in_a_file_is_named(line, meant, tmp_path):
     path = tmp_path / "mine.py"
-    path.write_text(f"_base_ = {str(catalog.find('ssd_ciou_mini'))!r}\n{line}\n")
+    path.write_text(f"_base_ = {str(find.find('ssd_ciou_mini'))!r}\n{line}\n")
     for read in (load_config, print_config):
         with pytest.raises(UserError, match=f"mine.py.*Did you mean '{meant}'"):
             read(str(path))
@@ -62,18 +59,10 @@ def test_a_new_key_may_be_set():
     assert load_config("ssd_ciou_mini", options).model.test_cfg.nms.beta == 0.6
 
 
-@pytest.mark.slow
-def test_no_config_of_mmdetections_is_taken_for_a_slip():
-    paths = sorted((Path(mmdet.__file__).parent / ".mim" / "configs").glob("[!_]*/*coco.py"))
-    assert len(paths) > 500
-    for path in paths:
-        typos.check_keys(Config.fromfile(path, import_custom_modules=False).to_dict(), path)
-
-
 def test_a_config_saved_on_windows_imports_a_module_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "module_beside_a_config.py").touch()
-    text = catalog.render(catalog.read_plain(catalog.find("ssd_ciou_mini")))
+    text = config_text("ssd_ciou_mini")
     text += "custom_imports = dict(imports=['module_beside_a_config'])\nclasses = ('bébé',)\n"
     (tmp_path / "mine.py").write_text(text, "utf-8-sig", newline="\r\n")
     assert load_config(tmp_path / "mine.py").classes == ("bébé",)

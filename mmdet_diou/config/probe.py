@@ -1,0 +1,85 @@
+"""Learn what a head feeds its losses, by watching one training step on a made-up image."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from mmdet.structures import DetDataSample
+from mmdet.structures.mask import BitmapMasks
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS, DefaultScope
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from mmdet_diou.config.nested import at
+
+_SIDE = 256
+# Far from the origin, so that no encoding of a box is in proportion to it.
+_OBJECTS = torch.tensor([[131.0, 101, 197, 173], [89, 113, 241, 251]])
+
+
+def _batch() -> dict[str, Any]:
+    masks = torch.zeros(len(_OBJECTS), _SIDE, _SIDE, dtype=torch.uint8)
+    for mask, (x1, y1, x2, y2) in zip(masks, _OBJECTS.int().tolist(), strict=True):
+        mask[y1:y2, x1:x2] = 1
+    shapes = dict.fromkeys(
+        ("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), (_SIDE,) * 2
+    )
+    sample = DetDataSample(metainfo=dict(shapes, scale_factor=(1.0, 1.0)))
+    sample.gt_instances = InstanceData(
+        bboxes=_OBJECTS.clone(),
+        labels=torch.zeros(len(_OBJECTS), dtype=torch.long),
+        masks=BitmapMasks(masks.numpy(), _SIDE, _SIDE),
+    )
+    sample.ignored_instances = sample.gt_instances[:0]
+    return dict(inputs=torch.rand(2, 3, _SIDE, _SIDE), data_samples=[sample, copy.deepcopy(sample)])
+
+
+def _unit(pred: Any, target: Any) -> str | None:
+    """``"pixels"`` or ``"strides"`` if these are boxes, ``"deltas"`` if not, ``None`` if empty."""
+    if not all(isinstance(each, Tensor) and each.shape[-1:] == (4,) for each in (pred, target)):
+        return "other"
+    pred, target = pred.detach().reshape(-1, 4), target.detach().reshape(-1, 4)
+    rows = target.abs().sum(1) > 0
+    if not rows.any():
+        return None
+    pred, target = pred[rows], target[rows]
+    scales = _OBJECTS / target[:, None]
+    is_object = (scales.amax(2) - scales.amin(2)).abs() < 1e-3 * scales.mean(2)
+    # A head may decode its targets and not its predictions. Those are then all but 0.
+    if not is_object.any(1).all() or pred.mean() < target.mean() / 10:
+        return "deltas"
+    return "pixels" if (scales[is_object] - 1).abs().max() < 1e-3 else "strides"
+
+
+def watch_losses(model: Mapping[str, Any], place: str, scope: str | None) -> dict[str, str]:
+    """For each loss of the head at ``place`` that is fed four numbers a row: their :func:`_unit`.
+
+    The model is built anew, and loads no weights.
+    """
+    seen: dict[str, set[str | None]] = {}
+
+    def watch(key: str, loss: nn.Module) -> None:
+        def note(_: nn.Module, args: tuple, kwargs: dict) -> None:
+            pred, target, *_rest = *args, *kwargs.values(), None
+            seen.setdefault(key, set()).add(_unit(pred, target))
+
+        loss.register_forward_pre_hook(note, with_kwargs=True)
+
+    with torch.random.fork_rng(devices=[]), DefaultScope.overwrite_default_scope(scope):
+        torch.manual_seed(0)
+        built = revert_sync_batchnorm(MODELS.build(copy.deepcopy(model)))
+        head = built.get_submodule(place)
+        for key, loss in head.named_children():
+            if "loss" in key or at(model, f"{place}.{key}.loss_weight") is not None:
+                watch(key, loss)
+        with torch.no_grad():
+            built.train()(**_batch(), mode="loss")
+    return {
+        key: unit
+        for key, units in seen.items()
+        if "other" not in units
+        for unit in ("pixels", "strides", "deltas")  # of those that a loss saw, the last counts
+        if unit in units
+    }
