@@ -13,6 +13,8 @@ from contextlib import contextmanager
 import typer
 
 from mmdet_diou.cli.ablate import ablate
+from mmdet_diou.cli.command import StrictCommand
+from mmdet_diou.cli.compare import compare
 from mmdet_diou.cli.config import config
 from mmdet_diou.cli.demo import demo
 from mmdet_diou.cli.evaluate import evaluate
@@ -44,9 +46,9 @@ def _commands() -> None:
     pass
 
 
-for command in (demo, config, inspect, train, test, predict, ablate, report, simulate):
-    app.command()(command)
-app.command("eval")(evaluate)
+for command in (demo, config, inspect, train, test, predict, ablate, report, compare, simulate):
+    app.command(cls=StrictCommand)(command)
+app.command("eval", cls=StrictCommand)(evaluate)
 
 
 @contextmanager
