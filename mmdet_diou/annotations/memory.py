@@ -25,8 +25,9 @@ Value = TypeVar("Value")
 PathLike = str | os.PathLike[str]
 Stamp = tuple[int, int, int, int]
 
-# File systems keep times as coarsely as this, so a younger file could change again unnoticed.
-SETTLING_SECONDS = 2.0
+# A file system's clock ticks, so a file that was just written could change again unnoticed. One
+# that keeps round times may tick as slowly as the second figure.
+SETTLING_SECONDS = (0.05, 2.0)
 # Quicker work than this is not worth a file.
 WORTH_SECONDS = 0.05
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -47,7 +48,10 @@ def stamp(path: PathLike) -> Stamp | None:
 
 def is_settled(found: Stamp | None, now_ns: int) -> bool:
     """Whether any change to the file after ``now_ns`` is sure to change its stamp."""
-    return found is None or max(found[1], found[2]) < now_ns - SETTLING_SECONDS * 1e9
+    if found is None:
+        return True
+    last_change = max(found[1], found[2])
+    return now_ns - last_change > SETTLING_SECONDS[last_change % 10**7 == 0] * 1e9
 
 
 def remembered(what: str, paths: Iterable[PathLike], compute: Callable[[], Value]) -> Value:

@@ -10,7 +10,7 @@ from mmdet_diou.annotations import content, memory
 def eager_memory(tmp_path, monkeypatch):
     monkeypatch.setenv("MMDET_DIOU_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(memory, "WORTH_SECONDS", 0)
-    monkeypatch.setattr(memory, "SETTLING_SECONDS", -1)
+    monkeypatch.setattr(memory, "SETTLING_SECONDS", (-1, -1))
 
 
 class Reader:
@@ -45,7 +45,7 @@ def test_a_file_is_read_once_until_it_changes(reader):
 
 
 def test_a_file_that_may_still_be_changing_is_not_remembered(reader, monkeypatch):
-    monkeypatch.setattr(memory, "SETTLING_SECONDS", 60)
+    monkeypatch.setattr(memory, "SETTLING_SECONDS", (60, 60))
     assert (reader(), reader(), reader.readings) == (b"first", b"first", 2)
 
 

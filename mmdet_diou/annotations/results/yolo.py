@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmdet_diou.annotations.forms import Annotations
-from mmdet_diou.annotations.images import ImageFile
 from mmdet_diou.annotations.names import Reference, describe_ids, id_key, id_order, is_an_image_of
 from mmdet_diou.annotations.reading import BadFile, clean_name, parse_number, read_lines
 from mmdet_diou.annotations.results import devkit
@@ -105,6 +104,8 @@ def _class_meanings(
 
 
 def _image_sizes(truth: Annotations, images: NDArray[np.int64]) -> NDArray[np.int64]:
+    from mmdet_diou.annotations.images import ImageFile  # loads Pillow, which `eval` can do without
+
     sizes = truth.image_sizes.copy()
     for image in np.unique(images[(sizes[images] <= 0).any(axis=1)]).tolist():
         if (path := truth.image_paths[image]) is None:
