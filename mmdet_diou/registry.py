@@ -13,7 +13,7 @@ def _child(parent: Registry, *locations: str) -> Registry:
 
 MODELS = _child(root.MODELS, "mmdet_diou.models", "mmdet_diou.models.batch_resize")
 TASK_UTILS = _child(root.TASK_UTILS, "mmdet_diou.models")
-DATASETS = _child(root.DATASETS, "mmdet_diou.datasets.detection")
+DATASETS = _child(root.DATASETS, "mmdet_diou.datasets.detection", "mmdet_diou.datasets.masks")
 TRANSFORMS = _child(root.TRANSFORMS, "mmdet_diou.datasets.augmentation")
 METRICS = _child(root.METRICS, "mmdet_diou.datasets.metrics")
 HOOKS = _child(root.HOOKS, "mmdet_diou.engine.hooks")

@@ -1,104 +1,79 @@
 """Point a config at a data folder: its format, its splits, its classes and their number."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config, ConfigDict
 
-from mmdet_diou.annotations import Annotations, Dataset, open_dataset
-from mmdet_diou.annotations.checks import check_for_training
-from mmdet_diou.annotations.images import image_files
-from mmdet_diou.config import fitting
-from mmdet_diou.config.nested import parts
+from mmdet_diou.annotations import Annotations, open_dataset
+from mmdet_diou.annotations.checks import check_for_run
+from mmdet_diou.annotations.formats import FORMATS
+from mmdet_diou.config import fitting, stock_data
+from mmdet_diou.config.loaders import (
+    DATASET_FOR,
+    METRIC_FOR,
+    METRICS,
+    STAGES,
+    dataset_configs,
+    evaluators,
+    innermost,
+    is_ours,
+    joined_parts,
+    keep_own_metric,
+    listed_metrics,
+    own_sources,  # noqa: F401
+    stage_parts,
+)
+from mmdet_diou.config.nested import parts, walk
+from mmdet_diou.config.splits import choose_splits
 from mmdet_diou.datasets.source import Source, named_classes
 from mmdet_diou.errors import UserError
 
-STAGES = ("train", "val", "test")
-_PREFIXES = {"voc": "mmdet_diou.VOC", "coco": "mmdet_diou.Coco"}
-_DATASETS = [f"{prefix}Dataset" for prefix in _PREFIXES.values()]
-METRICS = [f"{prefix}Metric" for prefix in _PREFIXES.values()]
 # What of a data set's config is about training on it, rather than about where it lies.
 _PORTABLE_KEYS = ("pipeline", "filter_cfg", "indices")
-
-
-def _innermost(loader: ConfigDict) -> ConfigDict:
-    """The holder of the data set inside wrappers such as ``RepeatDataset``."""
-    while "dataset" in loader.dataset:
-        loader = loader.dataset
-    return loader
-
-
-def dataset_configs(cfg: Config, stages: tuple[str, ...] = STAGES) -> dict[str, ConfigDict]:
-    loaders = {stage: cfg.get(f"{stage}_dataloader") for stage in stages}
-    return {stage: _innermost(loader).dataset for stage, loader in loaders.items() if loader}
-
-
-def own_sources(cfg: Config, stages: tuple[str, ...] = STAGES) -> dict[str, Source]:
-    """The stages that read their data through this package."""
-    return {
-        stage: Source.from_config(keys)
-        for stage, keys in dataset_configs(cfg, stages).items()
-        if keys.get("type") in _DATASETS
-    }
-
-
-def listed_metrics(metrics: Any) -> list[ConfigDict]:
-    metrics = metrics.get("metrics", metrics) if isinstance(metrics, dict) else metrics
-    return [metrics] if isinstance(metrics, dict) else list(metrics)
-
-
-def _evaluators(cfg: Config) -> Iterator[tuple[str, str, list[ConfigDict]]]:
-    for stage in STAGES[1:]:
-        if cfg.get(key := f"{stage}_evaluator"):
-            yield stage, key, listed_metrics(cfg[key])
+# What rightly differs between data sets of ours that are joined.
+_OWN_METAINFO = ("source", "category_ids", "levels")
 
 
 def point_at(cfg: Config, folder: Path) -> None:
     """Replace every data set and metric by ours for ``folder``, keeping the pipelines."""
-    prefix = _PREFIXES[open_dataset(folder).format]
+    dataset = open_dataset(folder)
+    protocol, masks = FORMATS[dataset.format].protocol, stock_data.needs_masks(cfg)
     for stage in dataset_configs(cfg):
-        holder = _innermost(cfg[f"{stage}_dataloader"])
-        old = holder.dataset.get("datasets", [holder.dataset])[0]
-        holder.dataset = {
-            "type": f"{prefix}Dataset",
+        holder = innermost(cfg[f"{stage}_dataloader"])
+        old = joined_parts(holder.dataset)[0]
+        place: dict[str, Any] = {
+            "type": DATASET_FOR[protocol],
             "data_root": str(folder.expanduser().resolve()),
             "classes": named_classes(old),
-            "test_mode": stage != "train",
-            **{key: old[key] for key in _PORTABLE_KEYS if key in old},
         }
-    for _, key, metrics in _evaluators(cfg):
-        own = next((m for m in metrics if m.get("type") in METRICS), ConfigDict())
-        own.pop("ann_file", None)
-        if own.get("type") != f"{prefix}Metric":  # another format's conventions do not carry over
-            own.pop("protocol", None)
-            own.pop("plus_one", None)
-        cfg[key] = {**own, "type": f"{prefix}Metric"}
+        if masks:
+            split = dataset.train_split if stage == "train" else dataset.report_split
+            place = stock_data.mask_dataset(dataset, split)
+            place["metainfo"] = {"classes": named_classes(old) or dataset.classes}
+        kept = {key: old[key] for key in _PORTABLE_KEYS if key in old}
+        holder.dataset = {**place, "test_mode": stage != "train", **kept}
+    for stage, _, _ in evaluators(cfg):
+        own = keep_own_metric(cfg, stage)
+        if own.type != METRIC_FOR[protocol]:  # another format's conventions do not carry over
+            for key in ("protocol", "plus_one"):
+                if not cfg.set_by_user(f"{stage}_evaluator.{key}"):
+                    own.pop(key, None)
+        own.type = METRIC_FOR[protocol]
 
 
 def add_own_metric(cfg: Config) -> None:
     """Beside a stock config's metrics, add the one that ``metrics.json`` is written from."""
     datasets = dataset_configs(cfg)
-    for stage, key, metrics in _evaluators(cfg):
-        if any(metric.get("type") in METRICS for metric in metrics):
-            continue
-        stock = metrics[0]
-        own = {"type": METRICS["VOC" not in str(stock.get("type"))], "prefix": "mmdet_diou"}
-        if datasets[stage].get("type") == "CocoDataset":
-            own["ann_file"] = Source.from_config(datasets[stage]).path
-        cfg[key] = [*metrics, own]
-
-
-def _choose_splits(cfg: Config, dataset: Dataset, tuning: bool) -> None:
-    """Keep the reported split out of anything that is chosen by a score."""
-    picks_best = (cfg.get("default_hooks", {}).get("checkpoint") or {}).get("save_best")
-    if not (tuning or picks_best):
-        return
-    train, validation = dataset.tuning_splits
-    splits = {"train": train, "val": validation, "test": validation if tuning else None}
-    for stage, keys in dataset_configs(cfg).items():
-        if tuning or not (keys.get("split") or keys.get("ann_file")):
-            keys.split = splits[stage]
+    for stage, key, metrics in evaluators(cfg):
+        own = next((metric for metric in metrics if metric.get("type") in METRICS), None)
+        if own is None:
+            protocol = "voc07" if "VOC" in str(metrics[0].get("type")) else "coco"
+            cfg[key] = [*metrics, {"type": METRIC_FOR[protocol], "prefix": "mmdet_diou"}]
+            own = cfg[key][-1]
+        if stage in datasets and stock_data.reads_coco(datasets[stage]):
+            own.setdefault("ann_file", Source.from_config(datasets[stage]).path)
 
 
 def bind(cfg: Config, tuning: bool = False, trained: dict[str, Any] | None = None) -> list[str]:
@@ -113,51 +88,108 @@ def bind(cfg: Config, tuning: bool = False, trained: dict[str, Any] | None = Non
         What the user should know about the data.
     """
     stages = STAGES if trained is None else ("test",)
-    sources = own_sources(cfg, stages)
-    if not sources:
-        if tuning:
-            raise UserError("A sweep needs validation data: name the data set with --data DIR.")
-        return []
-    places = {(source.path, source.images): source for source in sources.values()}
-    opened = {place: source.open() for place, source in places.items()}
-    datasets = {stage: opened[source.path, source.images] for stage, source in sources.items()}
-    first = next(iter(sources))
+    learnt = (trained or {}).get("dataset_meta") or {}
+    notes = choose_splits(cfg, stages, tuning)
+    staged = stage_parts(cfg, stages)
+    everything = [(stage, keys) for stage, each in staged.items() for keys in each]
+    ours = [(stage, keys) for stage, keys in everything if is_ours(keys)]
+    by_name = [keys for _, keys in everything if keys.get("type") == stock_data.BY_NAME]
+    classes = None
+    if ours or (by_name and len(by_name) == len(everything)):
+        named = (
+            named_classes(learnt)
+            or named_classes({"classes": cfg.get("classes")})
+            or _named_in_data_sets([keys for _, keys in everything])
+        )
+        classes = named or _classes_of([keys for _, keys in ours])
+        for _, keys in ours:
+            keys.classes = classes
+            if learnt.get("levels"):
+                keys.levels = tuple(learnt["levels"])
+        notes += _check_files(cfg, ours, named)
+        _set_class_count(cfg, len(classes))
+        _join_by_name(cfg, staged, classes)
+    stock_data.align_classes(cfg, classes)
+
+    if cfg.get("fit_to_data") and trained is None and "train" in dict(ours):
+        notes.append(fitting.fit(cfg))
+    elif cfg.get("fit_to_data") and trained and trained.get("fitted"):
+        fitting.apply(cfg, trained["fitted"])
     if trained is None:
-        _choose_splits(cfg, datasets[first], tuning)
-    named = (
-        named_classes((trained or {}).get("dataset_meta") or {})
-        or named_classes({"classes": cfg.get("classes")})
-        or sources[first].classes
-    )
-    classes = named or datasets[first].classes
-
-    notes: list[str] = []
-    configs = dataset_configs(cfg, stages)
-    for stage, source in own_sources(cfg, stages).items():
-        configs[stage].update(split=source.split_of(datasets[stage]), classes=tuple(classes))
-    for dataset in opened.values():
-        splits = dict.fromkeys(configs[s].split for s in sources if datasets[s] is dataset)
-        notes += check_for_training(dataset, list(splits), named)
-    for part in parts(cfg.model):
-        if "num_classes" in part:
-            part.num_classes = len(classes)
-
-    if cfg.get("fit_to_data"):
-        if trained is None:
-            truth = datasets[first].load(configs[first].split, classes)
-            fitting.apply(cfg, fitting.measure(truth, image_files(truth), **cfg.fit_to_data))
-            notes.append(
-                "fit_to_data set the anchors, and the input to {}×{}.".format(
-                    *cfg.fitted.input_size
-                )
-            )
-        elif trained.get("fitted"):
-            fitting.apply(cfg, trained["fitted"])
+        fitting.fill_measures(cfg)
     return notes
 
 
+def _named_in_data_sets(datasets: list[ConfigDict]) -> tuple[str, ...] | None:
+    """All the classes that the training sets name; the first set's come first."""
+    trained = [keys for keys in datasets if not keys.get("test_mode")]
+    lists = [named_classes(keys) or () for keys in trained or datasets]
+    return tuple(dict.fromkeys(name for each in lists for name in each)) or None
+
+
+def _classes_of(datasets: list[ConfigDict]) -> tuple[str, ...]:
+    """Those of every data set, so that none of their boxes is dropped for want of a label."""
+    found = (Source.from_config(keys).open().classes for keys in datasets)
+    return tuple(dict.fromkeys(name for each in found for name in each))
+
+
+def _check_files(
+    cfg: Config, datasets: list[tuple[str, ConfigDict]], classes: tuple[str, ...] | None
+) -> list[str]:
+    uses: dict[Source, dict[str, list[str]]] = {}
+    for stage, keys in datasets:
+        metrics = listed_metrics(cfg.get(f"{stage}_evaluator") or [])
+        is_export = any(metric.get("format_only") for metric in metrics)
+        use = "trained" if stage == "train" else "exported" if is_export else "scored"
+        source = Source.from_config(keys)
+        uses.setdefault(Source(source.path, source.images), {}).setdefault(use, []).append(
+            keys.split
+        )
+    notes = (check_for_run(place.open(), classes=classes, **use) for place, use in uses.items())
+    return list(dict.fromkeys(note for each in notes for note in each))
+
+
+def _set_class_count(cfg: Config, count: int) -> None:
+    """In the heads that tell the classes apart: an RPN has one class, and a backbone its own."""
+    for key, part in list(walk(cfg.model)):
+        names = set(key.split("."))
+        is_head = any(name.endswith("head") for name in names) and not (
+            names & {"rpn_head", "semantic_head"}
+        )
+        if is_head and isinstance(part, dict) and "num_classes" in part:
+            part["num_classes"] = count
+
+
+def _join_by_name(
+    cfg: Config, staged: dict[str, list[ConfigDict]], classes: tuple[str, ...]
+) -> None:
+    """Let a ``ConcatDataset`` take our data sets, and give its others the same labels."""
+    for stage, datasets in staged.items():
+        if stage != "train" and len(datasets) > 1 and any(map(is_ours, datasets)):
+            raise UserError(
+                f"{stage}_dataloader joins {len(datasets)} data sets, and a score is that of one "
+                "split. Name one here, and score each of the others with `mmdet-diou test --data`."
+            )
+        for keys in datasets:
+            if not is_ours(keys) and not stock_data.reads_coco(keys):
+                keys.metainfo = {**(keys.get("metainfo") or {}), "classes": classes}
+        for part in parts([cfg[f"{stage}_dataloader"]]):
+            if "datasets" in part:
+                given = part.get("ignore_keys") or []
+                given = [given] if isinstance(given, str) else given
+                part.ignore_keys = list(dict.fromkeys([*given, *_OWN_METAINFO, "palette"]))
+
+
 def reported_truth(cfg: Config) -> Annotations:
-    sources = own_sources(cfg, ("test",))
-    if not sources:
-        raise UserError("This needs one of mmdet_diou's data sets: name the data with --data DIR.")
-    return sources["test"].load()
+    """The images that the test loader gives, under its image ids and the model's labels."""
+    keys = dataset_configs(cfg)["test"]
+    if len(joined_parts(keys)) > 1:
+        raise UserError("test_dataloader joins several data sets, and this needs one. Name one.")
+    truth = Source.from_config(keys).load() if is_ours(keys) else stock_data.stock_truth(cfg, keys)
+    if (indices := keys.get("indices")) is None:
+        return truth
+    if isinstance(indices, int):  # mmengine's: so many from the start or, if negative, the end
+        indices = slice(indices) if indices >= 0 else slice(indices, None)
+    keep = np.zeros(len(truth.image_ids), np.bool_)
+    keep[indices if isinstance(indices, slice) else list(indices)] = True
+    return truth.select_images(keep)

@@ -1,9 +1,10 @@
 """The registered metrics: :mod:`mmdet_diou.evaluation` inside a Runner."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,30 +13,45 @@ from mmengine.evaluator import BaseMetric, Evaluator
 from mmengine.logging import print_log
 
 from mmdet_diou.annotations import Annotations, Detections, write_coco_results, write_voc_results
-from mmdet_diou.datasets.source import Source
+from mmdet_diou.annotations.forms import box_areas
+from mmdet_diou.annotations.names import Reference, Unmatched, image_readings
+from mmdet_diou.annotations.results.devkit import result_files
+from mmdet_diou.datasets.source import Source, in_stock_order
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation import check_options, evaluate
+from mmdet_diou.output import OutputFolder, output_file
 from mmdet_diou.registry import METRICS
 
 HEADLINE_SCORES = ("AP", "AP50", "AP75")
 
 
-def as_rows(instances: Any) -> np.ndarray:
-    """An image's boxes as rows of ``x1, y1, x2, y2, label`` and, for predictions, ``score``."""
+class _Scored(NamedTuple):
+    """One image, as it passed through the test loop."""
+
+    image_id: int | str
+    path: str | None
+    found: Detections
+    # Where there is no other truth. The scores are 1 for an object that is to be ignored.
+    objects: Detections | None
+
+
+def from_instances(instances: Any, image_index: int = 0) -> Detections:
+    """One image's ``InstanceData``, or its dict. Objects, which have no score, get 0."""
     boxes = getattr(instances["bboxes"], "tensor", instances["bboxes"])
-    columns = [boxes, *(instances[key] for key in ("labels", "scores") if key in instances)]
-    return torch.column_stack([column.cpu().double() for column in columns]).numpy()
-
-
-def as_detections(rows_by_image: Mapping[Any, np.ndarray], image_ids: Iterable[Any]) -> Detections:
-    per_image = [rows_by_image.get(image_id, np.empty((0, 6))) for image_id in image_ids]
-    rows = np.concatenate(per_image)
+    scores = instances["scores"] if "scores" in instances else torch.zeros(len(boxes))
     return Detections(
-        boxes=np.ascontiguousarray(rows[:, :4]),
-        scores=rows[:, 5].copy(),
-        image_indices=np.repeat(np.arange(len(per_image)), [len(r) for r in per_image]),
-        labels=rows[:, 4].astype(np.int64),
+        boxes=boxes.cpu().double().numpy().reshape(-1, 4),
+        scores=scores.cpu().double().numpy(),
+        image_indices=np.full(len(boxes), image_index, np.int64),
+        labels=instances["labels"].cpu().long().numpy(),
     )
+
+
+def in_image_order(by_image: Mapping[Any, Detections], image_ids: Iterable[Any]) -> Detections:
+    """The detections of each image, with its place among ``image_ids`` as their image index."""
+    parts = [by_image.get(image_id, Detections.empty()) for image_id in image_ids]
+    indices = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    return replace(Detections.merge(parts), image_indices=indices)
 
 
 class DetectionMetric(BaseMetric):
@@ -75,20 +91,24 @@ class DetectionMetric(BaseMetric):
             "overlap": overlap,
             "plus_one": plus_one,
             "max_detections": max_detections,
+            "cap_option": "the evaluator's max_detections in the config",
         }
         # A mistyped option is to stop the run now, not after its first epochs.
         check_options(self._options["protocol"], overlap, max_detections)
+        # The paths of images that the weights have seen, and that no score may therefore rest on.
+        self.left_out: set[str] = set()
         # The last evaluation's, on rank 0.
         self.truth: Annotations | None = None
         self.detections: Detections | None = None
         self.scores: dict[str, Any] = {}
+        self._whole_truth: Annotations | None = None
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        is_packed = not self._ann_file and "source" not in self.dataset_meta
         for sample in data_samples:
-            objects = None
-            if not self._ann_file and "source" not in self.dataset_meta:
-                objects = _packed_objects(sample)
-            self.results.append((sample["img_id"], as_rows(sample["pred_instances"]), objects))
+            found = from_instances(sample["pred_instances"])
+            objects = _packed_objects(sample) if is_packed else None
+            self.results.append(_Scored(sample["img_id"], sample.get("img_path"), found, objects))
 
     def evaluate(self, size: int) -> dict[str, float]:
         # mmengine would gather through files in the working directory, and leave them there.
@@ -106,15 +126,21 @@ class DetectionMetric(BaseMetric):
             torch.distributed.broadcast_object_list(metrics)
         return {f"{self.prefix}/{name}": value for name, value in metrics[0].items()}
 
-    def compute_metrics(self, results: list) -> dict[str, float]:
-        rows_by_image = {image_id: rows for image_id, rows, _ in results}
-        if len(rows_by_image) < len(results):
+    def compute_metrics(self, results: list[_Scored]) -> dict[str, float]:
+        if self._whole_truth is None:
+            self._whole_truth = self._load_truth(results)
+        images = self._image_indices(results, self._whole_truth)
+        if len(set(images)) < len(images):
             raise UserError("Two of the test images have one img_id: score their sets apart.")
-        if self.truth is None:
-            self.truth = self._load_truth(results)
-        if strays := rows_by_image.keys() - set(self.truth.image_ids):
-            raise UserError(f"The metric's annotations have no image {next(iter(strays))!r}.")
-        self.detections = as_detections(rows_by_image, self.truth.image_ids)
+        found = {
+            image: result.found
+            for image, result in zip(images, results, strict=True)
+            if self._format_only or result.path not in self.left_out
+        }
+        # Only the images that were given: a data set's `indices` may have chosen a part.
+        given = np.isin(np.arange(len(self._whole_truth.image_ids)), list(found))
+        self.truth = self._whole_truth.select_images(given)
+        self.detections = in_image_order(found, sorted(found))
         if self._outfile_prefix:
             self._export(self._outfile_prefix, self.detections, self.truth)
         if self._format_only:
@@ -124,21 +150,37 @@ class DetectionMetric(BaseMetric):
             print_log(note, "current")
         return {name: self.scores[name] for name in HEADLINE_SCORES}
 
-    def _load_truth(self, results: list) -> Annotations:
-        classes = tuple(self.dataset_meta["classes"])
-        if self._ann_file:
-            if "source" not in self.dataset_meta and self.format == "coco":
-                # mmdet's CocoDataset numbers classes in the file's order, whatever the config's.
-                in_file = Source(self._ann_file).open().classes
-                classes = tuple(name for name in in_file if name in classes)
-            return Source(self._ann_file, classes=classes).load()
-        if "source" in self.dataset_meta:
-            return Source(**self.dataset_meta["source"]).load()
-        return self._packed_truth(results, classes)
+    def _image_indices(self, results: list[_Scored], truth: Annotations) -> list[int]:
+        if not self._ann_file:  # the data set and the metric have one source, and so one numbering
+            places = {image_id: index for index, image_id in enumerate(truth.image_ids)}
+            if strays := [r.image_id for r in results if r.image_id not in places]:
+                raise UserError(f"The metric's annotations have no image {strays[0]!r}.")
+            return [places[result.image_id] for result in results]
+        try:
+            references = [Reference(result.image_id, result.path) for result in results]
+            return image_readings(references, truth)[0].tolist()
+        except Unmatched as error:
+            raise UserError(
+                f"The metric's {self._ann_file} is not the data set's: {error}"
+            ) from None
 
-    def _packed_truth(self, results: list, classes: tuple[str, ...]) -> Annotations:
-        objects = {image_id: rows for image_id, _, rows in results}
-        flat = as_detections(objects, objects)  # the last column is the ignore flag here
+    def _load_truth(self, results: list[_Scored]) -> Annotations:
+        meta = self.dataset_meta
+        classes = tuple(meta["classes"])
+        if not self._ann_file and "source" in meta:
+            return Source(**meta["source"]).load()
+        if not self._ann_file:
+            return self._packed_truth(results, classes)
+        is_stock = "source" not in meta and not meta.get("labels_by_name")
+        if is_stock and self.format == "coco":
+            classes = tuple(
+                dict.fromkeys((*in_stock_order(Path(self._ann_file), classes), *classes))
+            )
+        return Source(self._ann_file, classes=classes).load()
+
+    def _packed_truth(self, results: list[_Scored], classes: tuple[str, ...]) -> Annotations:
+        objects = {r.image_id: r.objects for r in results if r.objects is not None}
+        flat = in_image_order(objects, objects)
         return Annotations(
             format=self.format,
             classes=classes,
@@ -150,23 +192,26 @@ class DetectionMetric(BaseMetric):
             image_indices=flat.image_indices,
             labels=flat.labels,
             ignored=flat.scores > 0,
-            areas=np.prod(flat.boxes[:, 2:] - flat.boxes[:, :2], axis=1),
+            areas=box_areas(flat.boxes),
         )
 
     def _export(self, prefix: str, detections: Detections, truth: Annotations) -> None:
+        guard: dict[str, Any] = {"option": "outfile_prefix"}
         if self.format == "voc":
-            write_voc_results(Path(prefix), detections, truth)
+            with OutputFolder(prefix, "detections", result_files(truth), wait=True, **guard):
+                write_voc_results(prefix, detections, truth)
         else:
-            write_coco_results(Path(f"{prefix}.bbox.json"), detections, truth)
+            with output_file(f"{prefix}.bbox.json", "detections", **guard) as path:
+                write_coco_results(path, detections, truth, named=False)
 
 
-def _packed_objects(sample: dict) -> np.ndarray:
+def _packed_objects(sample: dict) -> Detections:
     if "bboxes" not in sample.get("gt_instances", {}):
         raise UserError(
             "The metric has no truth: give it ann_file, or add LoadAnnotations to its pipeline."
         )
-    parts = (as_rows(sample[key]) for key in ("gt_instances", "ignored_instances"))
-    return np.concatenate([np.insert(rows, 5, flag, axis=1) for flag, rows in enumerate(parts)])
+    counted, ignored = (from_instances(sample[k]) for k in ("gt_instances", "ignored_instances"))
+    return Detections.merge([counted, replace(ignored, scores=np.ones(len(ignored)))])
 
 
 @METRICS.register_module()
@@ -187,3 +232,6 @@ class CocoMetric(DetectionMetric):
 
 def own_metric(evaluator: Evaluator) -> DetectionMetric:
     return next(metric for metric in evaluator.metrics if isinstance(metric, DetectionMetric))
+
+
+as_rows, as_detections = from_instances, in_image_order

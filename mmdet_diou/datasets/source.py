@@ -1,11 +1,15 @@
 """Which annotations the keys of a data set's config stand for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from mmdet_diou.annotations import Annotations, Dataset, open_dataset
+from mmdet_diou.annotations.memory import remembered
+from mmdet_diou.annotations.reading import read_json
 from mmdet_diou.errors import UserError
 
 
@@ -27,13 +31,14 @@ class Source:
     split: str | None = None
     classes: tuple[str, ...] | None = None
     test_mode: bool = True
+    levels: tuple[float, float] | None = None  # black and white, for images of more than 8 bits
 
     @classmethod
     def from_config(cls, keys: Mapping[str, Any]) -> "Source":
         root, ann_file = keys.get("data_root") or "", keys.get("ann_file") or ""
         if not root and not ann_file:
             raise UserError(
-                "This config names no data. Add --data DIR, with DIR a VOC or COCO folder."
+                "This config names no data. Add --data DIR, with DIR a VOC, COCO or YOLO folder."
             )
         images = (keys.get("data_prefix") or {}).get("img")
         return cls(
@@ -42,18 +47,45 @@ class Source:
             split=keys.get("split"),
             classes=named_classes(keys),
             test_mode=keys.get("test_mode", False),
+            levels=keys.get("levels"),
         )
 
     def open(self) -> Dataset:
         return open_dataset(Path(self.path), None if self.images is None else Path(self.images))
 
+    def lies_with(self, keys: Mapping[str, Any]) -> bool:
+        """Whether the data set with the config ``keys`` reads the same folder or file."""
+        other = Source.from_config(keys)
+        return (
+            Path(self.path).resolve() == Path(other.path).resolve() and self.images == other.images
+        )
+
     def split_of(self, dataset: Dataset) -> str:
         if self.split is not None:
             return self.split
-        if Path(self.path).is_file():
+        if Path(self.path).is_file() and len(dataset.splits) == 1:
             return dataset.splits[0]
         return dataset.report_split if self.test_mode else dataset.train_split
 
     def load(self) -> Annotations:
         dataset = self.open()
-        return dataset.load(self.split_of(dataset), self.classes)
+        truth = dataset.load(self.split_of(dataset), self.classes)
+        return replace(truth, levels=self.levels) if self.levels else truth
+
+
+class _Category(msgspec.Struct):
+    name: Any = None
+
+
+class _CocoFile(msgspec.Struct):
+    categories: list[_Category]
+
+
+def in_stock_order(file: Path, classes: Sequence[str] | None) -> tuple[str, ...]:
+    """Those of ``classes`` that a COCO file has, as MMDetection's ``CocoDataset`` numbers them."""
+
+    def read() -> list[Any]:
+        return [c.name for c in read_json(file, _CocoFile, "a COCO annotation file").categories]
+
+    names = remembered("categories in file order", [file], read)
+    return tuple(str(name) for name in names if classes is None or name in classes)

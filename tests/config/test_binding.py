@@ -30,7 +30,7 @@ def test_a_vocdevkit_gives_07_and_12_to_train_on_and_07_to_test_on(tmp_path):
     cfg = resolve("yolov3_ciou_voc", tmp_path)
     images = {
         stage: [
-            info["img_id"] for info in build(data_root=k.data_root, split=k.split).load_data_list()
+            sample["img_id"] for sample in build(data_root=k.data_root, split=k.split, pipeline=[])
         ]
         for stage, k in dataset_configs(cfg).items()
     }
