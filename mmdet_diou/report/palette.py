@@ -1,20 +1,18 @@
 """One name and one colour for each loss, in every table and picture."""
 
-LOSS_NAMES = {
-    "mse": "MSE",
-    "smoothl1": "Smooth L1",
-    "iou": "IoU",
-    "giou": "GIoU",
-    "diou": "DIoU",
-    "ciou": "CIoU",
-}
+import itertools
+from collections.abc import Iterable
 
-# From Okabe and Ito's palette, which stays distinct for colour-blind readers.
-LOSS_COLOURS = {
-    "mse": "#666666",
-    "smoothl1": "#CC79A7",
-    "iou": "#E69F00",
-    "giou": "#009E73",
-    "diou": "#0072B2",
-    "ciou": "#D55E00",
-}
+from mmdet_diou import formulas
+
+_LOSSES = {**formulas.DELTA_LOSSES, **formulas.shipped()}
+LOSS_NAMES = {name: loss.label for name, loss in _LOSSES.items()}
+LOSS_COLOURS = {name: str(loss.colour) for name, loss in _LOSSES.items()}
+# For losses that have no colour of their own.
+SPARE_COLOURS = ("#000000", "#56B4E9", "#882255", "#999933", "#332288", "#44AA99")
+
+
+def colours_of(losses: Iterable[formulas.Formula]) -> dict[str, str]:
+    """By name: each formula's own colour, or the next spare one."""
+    spare = itertools.cycle(SPARE_COLOURS)
+    return {formula.name: formula.colour or next(spare) for formula in losses}

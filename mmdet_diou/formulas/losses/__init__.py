@@ -1,0 +1,1 @@
+"""The shipped formulas. Each file here is found by itself, and becomes a registered loss."""
