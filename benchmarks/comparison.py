@@ -6,8 +6,10 @@ which both of its functions need first, is not counted; ours is counted in the c
 
 import contextlib
 import io
+import subprocess
+import sys
 import tempfile
-import tracemalloc
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,9 +22,15 @@ from benchmarks import harness
 from benchmarks.evaluation import make_scene, write_coco
 from benchmarks.harness import Row, Settings
 from mmdet_diou.annotations import Annotations, Detections, write_coco_results
-from mmdet_diou.evaluation import compare, compare_files, evaluate
+from mmdet_diou.evaluation import compare, evaluate
 
 _DRAWS, _TIMED_DRAWS = 1000, 8
+# The command, then its peak resident memory in KiB. getrusage would count the parent's too.
+_WITH_PEAK = """
+from mmdet_diou.cli.app import app
+app(standalone_mode=False)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
 
 
 def _another_run(found: Detections, seed: int) -> Detections:
@@ -87,15 +95,10 @@ def run(settings: Settings) -> Iterator[Row]:
             rows = _peer_rows(settings, truth, [found, _another_run(found, 1)], files)
         yield from rows
 
-        def whole() -> dict:
-            rows = {f"row{n}": files[1 + n :: 5] for n in range(5)}
-            return compare_files(files[0], rows).to_json()
-
-        start = settings.clock()
-        whole()
-        yield Row("Five rows of three such runs, from files", settings.clock() - start, goal=60)
-        tracemalloc.start()
-        whole()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        yield Row("Its peak memory", peak / 1e9, goal=4, unit="GB")
+        words = [f"row{n}=" + ",".join(map(str, files[1 + n :: 5])) for n in range(5)]
+        start = time.perf_counter()
+        command = [sys.executable, "-c", _WITH_PEAK, "compare", "--gt", files[0], *words]
+        done = subprocess.run(command, check=True, capture_output=True, text=True)
+        work = "Five rows of three such runs, by `mmdet-diou compare`"
+        yield Row(work, time.perf_counter() - start, goal=60)
+        yield Row("Its peak memory", int(done.stdout.split()[-1]) * 1024 / 1e9, goal=4, unit="GB")
