@@ -87,9 +87,9 @@ def _print_comparison(result: Mapping[str, Any]) -> None:
     from mmdet_diou.cli.score_table import figure_table, percent, plain
     from mmdet_diou.evaluation.sentences import points
 
-    def spread(figure: Mapping[str, Any] | None) -> str:
-        if figure is None or figure["std"] is None:
-            return percent(figure and figure["mean"])
+    def spread(figure: Mapping[str, Any]) -> str:
+        if figure["std"] is None:
+            return percent(figure["mean"])
         return f"{percent(figure['mean'])} ± {percent(figure['std'])}"
 
     def gap_cells(gap: Mapping[str, Any]) -> list[str]:

@@ -111,7 +111,7 @@ class Judge:
         pair = replace(
             pair,
             covers=SEEDS_AND_IMAGES if is_repeated else IMAGES,
-            detectable=ap.noise and self.rule.detectable(noise),
+            detectable=self.rule.detectable(noise) if ap.noise else None,
         )
         if ap.verdict != WITHIN_NOISE:
             return pair
@@ -168,7 +168,7 @@ class Judge:
         # Images that hold many of the objects count as fewer.
         freedom = max(objects.sum() ** 2 / (objects @ objects) - 1, 1.0)
         noise = split_noise(ours, reference, [own for own in others if len(own) > 1], freedom)
-        return self._gap(noise, np.count_nonzero(objects), is_due), round(objects.sum())
+        return self._gap(noise, int(np.count_nonzero(objects)), is_due), round(objects.sum())
 
 
 def _on_seeds(runs: Runs, seeds: tuple[Hashable, ...]) -> Runs:

@@ -102,9 +102,8 @@ class Resampler:
 
     def freedom(self, ours: list[Measured], theirs: list[Measured]) -> float:
         """Degrees of freedom of the gap's variance over images: few, if rare classes make it."""
-        gap = np.mean([run.by_class for run in ours], axis=0, dtype=np.float64)
-        gap -= np.mean([run.by_class for run in theirs], axis=0, dtype=np.float64)
-        variances = (gap**2).sum(axis=1)
+        a, b = (np.array([run.by_class for run in runs], np.float64) for runs in (ours, theirs))
+        variances = ((a.mean(axis=0) - b.mean(axis=0)) ** 2).sum(axis=1)
         freedom = float(max(self.images_with_objects - 1, 1))
         if variances.any():
             by_class = variances.sum() ** 2 / (variances**2 / self._class_images).sum()

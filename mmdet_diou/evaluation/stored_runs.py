@@ -68,7 +68,7 @@ def stored_run(path: Path) -> StoredRun | None:
     metrics_file, scored_file = folder / "metrics.json", folder / "scored.json"
     if not (metrics_file.is_file() and (folder / DETECTIONS).is_file()):
         if (path / "run.json").is_file():
-            raise UserError(f"The run in {path} has no scored detections. Finish it, or: {_CURE}")
+            raise UserError(f"The run in {path} has no scored detections. Finish it with --resume.")
         return None
     metrics = read_json(metrics_file, _CURE)
     if not (isinstance(metrics, dict) and "per_threshold" in metrics):  # another tool's
