@@ -1,14 +1,10 @@
-# `--data DIR` names the data and its format. The input's shape and the anchors are then fitted to
-# its training split; with `fit_to_data = None` they stay as written.
+# As `mini`, but for photographs: a larger input, more augmentation and a longer, gentler run.
+_base_ = "./mini.py"
+
 fit_to_data = dict(input_pixels=416 * 320)
 
 train_dataloader = dict(
-    batch_size=8,
-    num_workers=0,
-    sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
-        type="mmdet_diou.VOCDataset",
-        data_root=None,
         pipeline=[
             dict(type="LoadImageFromFile"),
             dict(type="LoadAnnotations", with_bbox=True),
@@ -20,30 +16,9 @@ train_dataloader = dict(
         ],
     ),
 )
-val_dataloader = dict(
-    batch_size=8,
-    num_workers=0,
-    sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(
-        type="mmdet_diou.VOCDataset",
-        data_root=None,
-        test_mode=True,
-        pipeline=[
-            dict(type="LoadImageFromFile"),
-            dict(type="Resize", scale=(416, 320), keep_ratio=False),
-            dict(type="LoadAnnotations", with_bbox=True),
-            dict(type="PackDetInputs"),
-        ],
-    ),
-)
-test_dataloader = val_dataloader
-val_evaluator = dict(type="mmdet_diou.VOCMetric")
-test_evaluator = val_evaluator
+_base_.val_dataloader.dataset.pipeline[1].scale = (416, 320)
+test_dataloader = _base_.val_dataloader
 
-optim_wrapper = dict(
-    type="OptimWrapper",
-    optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True),
-    clip_grad=dict(max_norm=35),
-)
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=30, val_interval=5)
-param_scheduler = dict(type="mmdet_diou.FractionLR", by_epoch=False, warmup=0.05, cosine_to=0.01)
+optim_wrapper = dict(optimizer=dict(lr=1e-3))
+train_cfg = dict(max_epochs=30)
+param_scheduler = dict(warmup=0.05)
