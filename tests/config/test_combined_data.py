@@ -5,12 +5,12 @@ import shutil
 import pytest
 import torch
 from mmdet.registry import DATASETS, METRICS
-from mmdet_diou.config.text import render
 from mmengine.registry import DefaultScope
 
 from mmdet_diou.config.binding import reported_truth
 from mmdet_diou.config.loaders import dataset_configs, listed_metrics
 from mmdet_diou.config.resolve import resolve
+from mmdet_diou.config.text import render
 from mmdet_diou.datasets.source import Source
 from mmdet_diou.errors import UserError
 from tests.annotations.samples import CAT, DOG, coco_json, write, write_coco, write_voc
