@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mmengine.config import Config, ConfigDict
 
+from mmdet_diou import formulas
 from mmdet_diou.annotations.checks import trainable_boxes
 from mmdet_diou.annotations.images import image_files
 from mmdet_diou.config import loaders, stock_data
@@ -144,7 +145,7 @@ def apply(cfg: Config, fitted: dict[str, Any]) -> None:
 def fill_measures(cfg: Config) -> None:
     """Set the formulas' options that come from the data or the input, such as NWD's constant."""
     wanted = [
-        (part, unset) for part in parts(cfg.model) if (unset := dict[str, str]())
+        (part, unset) for part in parts(cfg.model) if (unset := formulas.unset_measures(part))
     ]
     if not wanted or not cfg.get("train_dataloader"):
         return
