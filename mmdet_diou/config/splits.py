@@ -24,13 +24,13 @@ def choose_splits(cfg: Config, stages: tuple[str, ...], tuning: bool) -> list[st
         keys.split = source.split_of(source.open())
     if "train" not in staged or "test" not in staged:
         return []
-    chooser = "A sweep" if tuning else _chooser(cfg)
+    who = "A sweep" if tuning else chooser(cfg)
     notes = []
-    if chooser and "val" in staged:
-        notes = _set_validation_apart(cfg, staged, chooser, unnamed)
+    if who and "val" in staged:
+        notes = _set_validation_apart(cfg, staged, who, unnamed)
     elif tuning:
         raise UserError("A sweep needs validation data, and the config has no val_dataloader.")
-    held_out = staged["test"] + (staged.get("val", []) if chooser else [])
+    held_out = staged["test"] + (staged.get("val", []) if who else [])
     for keys in staged["train"]:
         _leave_out_copies(keys, held_out)
     if tuning:
@@ -40,7 +40,7 @@ def choose_splits(cfg: Config, stages: tuple[str, ...], tuning: bool) -> list[st
     return notes
 
 
-def _chooser(cfg: Config) -> str | None:
+def chooser(cfg: Config) -> str | None:
     """What, if anything, decides by the validation score."""
     for part in parts([cfg.get("custom_hooks"), cfg.get("param_scheduler")]):
         if any(name in str(part.get("type")) for name in _STEERED_BY_VALIDATION):
@@ -50,11 +50,11 @@ def _chooser(cfg: Config) -> str | None:
 
 
 def _set_validation_apart(
-    cfg: Config, staged: dict[str, list[ConfigDict]], chooser: str, unnamed: list[ConfigDict]
+    cfg: Config, staged: dict[str, list[ConfigDict]], who: str, unnamed: list[ConfigDict]
 ) -> list[str]:
     train, val, test = staged["train"][0], staged["val"][0], staged["test"][0]
     if not all(map(loaders.is_ours, (train, val, test))):
-        return _check_stock_validation(staged, chooser)
+        return _check_stock_validation(staged, who)
     reported = _content(test)
     if _content(val) - reported and not _content(val) <= _content(train):
         _leave_out_copies(val, [test])
@@ -72,7 +72,7 @@ def _set_validation_apart(
         _leave_out_copies(train, [test])
         train.split, val.split = f"{train.split}-fit", f"{train.split}-holdout"
     loaders.keep_own_metric(cfg, "val")
-    return [f"{chooser} goes by the split {val.split!r}, so that no reported image has a say."]
+    return [f"{who} goes by the split {val.split!r}, so that no reported image has a say."]
 
 
 def _default_train(source: Source) -> str | None:
@@ -82,15 +82,15 @@ def _default_train(source: Source) -> str | None:
         return None
 
 
-def _check_stock_validation(staged: dict[str, list[ConfigDict]], chooser: str) -> list[str]:
+def _check_stock_validation(staged: dict[str, list[ConfigDict]], who: str) -> list[str]:
     """MMDetection's own data sets cannot be divided, so they need a file for validation."""
     val, test = ({Source.from_config(k).path for k in staged[stage]} for stage in ("val", "test"))
     if val.isdisjoint(test):
         return []
     cure = "Give val_dataloader an ann_file of its own, or name the data with --data DIR."
-    if chooser == "save_best":  # it leaves the last weights, which are the ones scored, alone
+    if who == "save_best":  # it leaves the last weights, which are the ones scored, alone
         return [f"save_best goes by the reported images, so its pick has no fair score. {cure}"]
-    raise UserError(f"{chooser} would go by the reported images. {cure}")
+    raise UserError(f"{who} would go by the reported images. {cure}")
 
 
 def _content(keys: ConfigDict) -> set[str]:

@@ -25,8 +25,7 @@ def _scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
         x2, y2 = np.add((x1, y1), sides - 1).tolist()  # the last pixel, as both PIL and VOC have it
         label = rng.integers(len(CLASSES))
         # Red, green or blue by class: a short run then has time left to learn where the boxes are.
-        shades = rng.integers(100, 256, 3)
-        colour = tuple(np.where(np.arange(3) == label, 150 + shades * 0.4, shades * 0.4).astype(int))
+        colour = tuple((rng.integers(40, 100, 3) + 150 * (np.arange(3) == label)).tolist())
         name = CLASSES[label]
         if name == "triangle":
             draw.polygon([(x1, y2), (x2, y2), ((x1 + x2) // 2, y1)], fill=colour)
