@@ -24,7 +24,7 @@ KINDS = {"iou": IOU, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
 
 # Exact in any precision. A plain literal would make numba widen float32 code to float64.
 ZERO, HALF, ONE, TWO, INFINITY = np.array([0, 0.5, 1, 2, np.inf], np.float32)
-_NEGLIGIBLE = np.float32(2.0**-100)
+NEGLIGIBLE = np.float32(2.0**-100)
 _ASPECT_SCALE = 4 / math.pi**2
 
 
@@ -38,7 +38,7 @@ def divisor(xp: Namespace, value: Number) -> Number:
 
     Adding an epsilon instead would make the result depend on the unit of length.
     """
-    return xp.where(value <= _NEGLIGIBLE, INFINITY, value)
+    return xp.where(value <= NEGLIGIBLE, INFINITY, value)
 
 
 def positive_part(xp: Namespace, value: Number) -> Number:

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import mmdet_diou
-from mmdet_diou.jit import scalars
+from mmdet_diou.jit import elementary
 from mmdet_diou.jit.decorators import njit
 from mmdet_diou.ops import box_loss, nms
 from tests.ops import references
@@ -106,7 +106,7 @@ def test_kernels_leave_torchs_threads_and_forked_workers_alone():
 @njit
 def _angles(y, x, out):
     for i in range(len(out)):
-        out[i] = scalars.arctan2(y[i], x[i])
+        out[i] = elementary.arctan2(y[i], x[i])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -41,6 +41,16 @@ def _without_detach(graph: Graph) -> Graph:
     return tape.graph(tape.replay(graph, lambda node, a: a[0] if node[0] == "detach" else None))
 
 
+@functools.cache
+def swapped(graph: Graph) -> Graph:
+    """The same, with the target as its first box and the prediction as its second."""
+    other = {"pred": "target", "target": "pred"}
+    return Graph(
+        tuple((other.get(name, name), *rest) for name, *rest in graph.nodes), graph.outputs
+    )
+
+
+@functools.cache
 def value_of(graph: Graph) -> Graph:
     """The first output alone, for boxes with their corners in order and their ``scale``."""
     first = Graph.needed_for(graph.nodes, graph.outputs[:1])

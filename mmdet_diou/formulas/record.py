@@ -186,6 +186,21 @@ class Bound:
         # What a kernel is given: the options' numbers, then the start of each running mean.
         self.values: tuple[float, ...] = (*numbers, *(start for _, start in means))
 
+    def loss_program(self, for_target: bool = False) -> Graph:
+        """The loss, and its gradient in the first box: the prediction, or else the target."""
+        if for_target and not self.symmetric:
+            return programs.swapped(programs.loss_and_gradient(self.formula, "target"))
+        return programs.loss_and_gradient(self.formula)
+
+    def value_program(self, mean: int | None = None, target_first: bool = False) -> Graph:
+        """The overlap, or the term of running mean number ``mean``, as ``programs.value_of``."""
+        formula = self.formula
+        graph = programs.value_of(
+            programs.overlap(formula) if mean is None else formula.means[mean]
+        )
+        is_alike = mean is None and target_first and self.symmetric
+        return programs.swapped(graph) if target_first and not is_alike else graph
+
     def _known(self, graph: Graph) -> list[Any]:
         return [value.known for value in programs.substituted(Tape(), graph, self._leaves)]
 

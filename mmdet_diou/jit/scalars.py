@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import extending, types
 
 from mmdet_diou import geometry
-from mmdet_diou.geometry import ONE, ZERO, Number, constant
+from mmdet_diou.geometry import INFINITY, ONE, ZERO, Number, constant
 
 # The wrapper that only C callers need would add to the time of compiling.
 JIT_OPTIONS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -22,6 +22,8 @@ _INLINE_OPTIONS: Any = {**JIT_OPTIONS, "forceinline": True}
 inlined = extending.register_jitable(**_INLINE_OPTIONS)
 # numba's type stubs expect callers to pass an intrinsic's first argument, which numba supplies.
 intrinsic: Any = extending.intrinsic
+# By the width of a float: the bits of its fraction, and the bias of its exponent.
+FLOAT_LAYOUT = {32: (23, 127), 64: (52, 1023)}
 
 for _, _formula in inspect.getmembers(geometry, inspect.isfunction):
     if _formula is not constant:
@@ -42,7 +44,7 @@ def _extreme(comparison: str) -> Callable[..., Number]:
 
 minimum = _extreme("<")
 maximum = _extreme(">")
-exp = math.exp
+exp, arctan2 = math.exp, math.atan2
 
 
 @intrinsic
@@ -54,19 +56,20 @@ def where(typing: Any, condition: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _cast(typing: Any, value: Any, like: Any) -> Any:
+def cast(typing: Any, value: Any, like: Any) -> Any:
+    """``value`` in the precision of ``like``."""
     return like(like, like), lambda context, builder, signature, values: values[0]
 
 
 @extending.overload(constant, jit_options=_INLINE_OPTIONS, strict=False)
 def _compiled_constant(value: Any, like: Any) -> Any:
-    return lambda value, like: _cast(value, like)
+    return lambda value, like: cast(value, like)
 
 
 @intrinsic
 def inverse_power_of_two(typing: Any, value: Any) -> Any:
     """2 ** -floor(log2(value)), for a ``value`` from 0 to a quarter of the largest float."""
-    fraction_bits, bias = {32: (23, 127), 64: (52, 1023)}[value.bitwidth]
+    fraction_bits, bias = FLOAT_LAYOUT[value.bitwidth]
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         integer = ir.IntType(value.bitwidth)
@@ -83,22 +86,5 @@ def sign(value: Number) -> Number:
 
 
 @inlined
-def arctan2(y: Number, x: Number) -> Number:
-    """The angle of a point with ``x >= 0``, to double precision.
-
-    The coefficients are those of the Cephes library's rational approximation on [−0.66, 0.66].
-    """
-    small, large = minimum(abs(y), x), maximum(abs(y), x)
-    near_diagonal = small > _cast(0.66, x) * large
-    below = where(near_diagonal, small + large, where(large > ZERO, large, ONE))
-    tangent = where(near_diagonal, small - large, small) / below
-    z = tangent * tangent
-    p = _cast(-0.8750608600031904, z) * z - _cast(16.157537187333652, z)
-    p = (p * z - _cast(75.00855792314705, z)) * z - _cast(122.88666844901361, z)
-    p = p * z - _cast(64.85021904942025, z)
-    q = (z + _cast(24.858464901423062, z)) * z + _cast(165.02700983169885, z)
-    q = (q * z + _cast(432.88106049129027, z)) * z + _cast(485.3903996359137, z)
-    q = q * z + _cast(194.5506571482614, z)
-    angle = tangent + tangent * (z * p / q) + where(near_diagonal, _cast(math.pi / 4, z), ZERO)
-    angle = where(abs(y) > x, _cast(math.pi / 2, z) - angle, angle)
-    return where(y < ZERO, -angle, angle)
+def divisor(value: Number) -> Number:
+    return where(abs(value) <= geometry.NEGLIGIBLE, INFINITY, value)

@@ -1,6 +1,7 @@
 """The registered box losses, with mmdet's call signature.
 
-``takes_boxes`` tells a head whether to hand a loss decoded boxes or encoded deltas.
+``takes_boxes`` tells a head whether to hand a loss decoded boxes or encoded deltas, and
+``in_pixels`` that those boxes must be in the pixels of the network's input.
 """
 
 from numbers import Real
@@ -9,27 +10,36 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
 from mmdet_diou.models.options import refuse_stray_keys
+from mmdet_diou.models.running_means import RunningMeans
 from mmdet_diou.ops import inputs
 from mmdet_diou.ops.delta_loss import SQUARED, scaled_delta_loss
-from mmdet_diou.ops.loss import REDUCTIONS, kind_code, scaled_box_loss
+from mmdet_diou.ops.loss import REDUCTIONS, scaled_box_loss
 from mmdet_diou.registry import MODELS
 
 # As in mmdet, so that an avg_factor of 0 gives no NaN.
 _EPS = torch.finfo(torch.float32).eps
 _LEFT_BY = {
+    **{
+        option: formula.loss_type.removeprefix("mmdet_diou.")
+        for formula in formulas.shipped().values()
+        for option in formula.options
+    },
+    "kind": "FormulaLoss",
     "beta": "smooth L1",
     "eps": "mmdet's IoU losses (these need no epsilon)",
     "mode": "mmdet's IoULoss",
     "linear": "mmdet's IoULoss",
     "smooth": "mmdet's IoULoss",
-    "alpha_gate": "CIoULoss",
+    "neg_gamma": "mmdet's SIoULoss",
 }
 
 
 class _RegressionLoss(nn.Module):
     takes_boxes: ClassVar[bool]
+    in_pixels = False
 
     def __init__(self, reduction: str = "mean", loss_weight: float = 1.0, **stray: Any) -> None:
         super().__init__()
@@ -44,6 +54,7 @@ class _RegressionLoss(nn.Module):
         weight: Tensor | None = None,
         avg_factor: float | Tensor | None = None,
         reduction_override: str | None = None,
+        **unused: Any,
     ) -> Tensor:
         """The loss of ``pred`` against ``target``, both (..., 4).
 
@@ -51,6 +62,7 @@ class _RegressionLoss(nn.Module):
             weight: (...) or (..., 4). Where it is 0, value and gradient are exactly 0.
             avg_factor: what ``"mean"`` divides the sum by, in place of the number of terms.
             reduction_override: ``"none"``, ``"mean"`` or ``"sum"``, for this call.
+            unused: what a stock head passes beside these, which mmdet's losses ignore too.
         """
         reduction, factor = reduction_override or self.reduction, float(self.loss_weight)
         if avg_factor is None or reduction == "none":
@@ -111,54 +123,57 @@ class SmoothL1Loss(_DeltaLoss):
         self.beta = _not_negative("beta", beta)
 
 
-class _OverlapLoss(_RegressionLoss):
-    """1 − overlap, one term for each pair of ``x1, y1, x2, y2`` boxes."""
+@MODELS.register_module()
+class FormulaLoss(_RegressionLoss):
+    """The loss of a formula: one term for each pair of ``x1, y1, x2, y2`` boxes.
+
+    Args:
+        kind: the formula, such as ``"siou"`` or ``"my_losses:edge"``.
+        options: the formula's own.
+    """
 
     takes_boxes = True
-    _kind: int
+
+    def __init__(
+        self,
+        kind: formulas.Kind | None = None,
+        reduction: str = "mean",
+        loss_weight: float = 1.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(reduction, loss_weight)
+        if kind is None:
+            raise UserError("mmdet_diou.FormulaLoss needs a kind, such as kind='my_losses:edge'.")
+        self.formula = formulas.lookup(kind)
+        stray = [key for key in options if key not in self.formula.options]
+        refuse_stray_keys(self, stray, _LEFT_BY, self.formula.options)
+        self.bound = self.formula.bind(**options)
+        self.in_pixels = self.bound.in_pixels
+        self.means = RunningMeans(self.bound) if self.formula.has_state else None
 
     def _scaled(
         self, pred: Tensor, target: Tensor, weight: Tensor | None, reduction: str, factor: float
     ) -> Tensor:
-        return scaled_box_loss(pred, target, self._kind, weight, reduction, factor)
+        bound, means = self.bound, self.means
+        values = bound.values if means is None else means(pred, target, weight)
+        return scaled_box_loss(pred, target, bound, values, weight, reduction, factor)
+
+    def extra_repr(self) -> str:
+        options = "".join(f", {key}={value}" for key, value in self.bound.options.items())
+        return f"{self.formula.name}{options}, {super().extra_repr()}"
 
 
-@MODELS.register_module()
-class IoULoss(_OverlapLoss):
-    """1 − IoU, as in the papers. mmdet's loss of this name is −log IoU."""
+class _ShippedLoss(FormulaLoss):
+    name: ClassVar[str]
 
-    _kind = kind_code("iou")
-
-
-@MODELS.register_module()
-class GIoULoss(_OverlapLoss):
-    """1 − GIoU (Rezatofighi et al., CVPR 2019)."""
-
-    _kind = kind_code("giou")
+    def __init__(self, reduction: str = "mean", loss_weight: float = 1.0, **options: Any) -> None:
+        refuse_stray_keys(self, options.keys() & {"kind"}, _LEFT_BY)
+        super().__init__(self.name, reduction, loss_weight, **options)
 
 
-@MODELS.register_module()
-class DIoULoss(_OverlapLoss):
-    """1 − DIoU (Zheng et al., AAAI 2020)."""
-
-    _kind = kind_code("diou")
-
-
-@MODELS.register_module()
-class CIoULoss(_OverlapLoss):
-    """1 − CIoU (Zheng et al., AAAI 2020).
-
-    Args:
-        alpha_gate: turns the aspect term off where IoU <= 0.5, as the authors' follow-up and
-            mmdet do.
-    """
-
-    def __init__(
-        self,
-        reduction: str = "mean",
-        loss_weight: float = 1.0,
-        alpha_gate: bool = False,
-        **stray: Any,
-    ) -> None:
-        super().__init__(reduction, loss_weight, **stray)
-        self._kind = kind_code("ciou", alpha_gate)
+# IoULoss, GIoULoss, SIoULoss and so on: a registered class for each shipped formula.
+for _formula in formulas.shipped().values():
+    _class_name = _formula.loss_type.removeprefix("mmdet_diou.")
+    _members = {"name": _formula.name, "__doc__": _formula.summary, "__module__": __name__}
+    globals()[_class_name] = type(_class_name, (_ShippedLoss,), _members)
+    MODELS.register_module(module=globals()[_class_name])

@@ -1,7 +1,7 @@
 """Overlap, loss and NMS on tensors of ``x1, y1, x2, y2`` boxes.
 
 CPU tensors go through compiled loops (``*_kernels``), and all others through tensor operations
-(``*_tensors``). Both take their formulas from :mod:`mmdet_diou.geometry`.
+(``*_tensors``). Both take their formulas from :mod:`mmdet_diou.formulas`.
 """
 
 from mmdet_diou.ops.loss import box_loss

@@ -60,8 +60,15 @@ def _fill(
 
 
 def _evaluate(
-    pred: Tensor, target: Tensor, beta: float, weight: Tensor | None, factor: float, summed: bool
+    pred: Tensor,
+    target: Tensor,
+    _: bool,
+    beta: float,
+    weight: Tensor | None,
+    factor: float,
+    summed: bool,
 ) -> tuple[Tensor, Tensor]:
+    """These losses are symmetric, so it does not matter which of the two is the target."""
     dtype = inputs.working_dtype(pred, target)
     if not inputs.runs_compiled(pred):
         errors = pred.to(dtype) - target.to(dtype)

@@ -1,17 +1,48 @@
 """Checks on the ops' arguments, and the choice of precision and path."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mmdet_diou import formulas
 from mmdet_diou.errors import UserError, suggest
 
 _Choice = TypeVar("_Choice")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 # A subclass, such as a fake tensor, may have no memory for a kernel to read.
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+# torch 2.1 has it under the second name alone.
+is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+_results = SimpleNamespace()
+
+
+def untraced(function: _Function) -> _Function:
+    """Have ``torch.compile`` call ``function`` and keep its result, rather than look inside."""
+
+    def name_of_result(*args: Any, **kwargs: Any) -> str:
+        # Only a plain constant can be handed back, so the result itself is left where it is found.
+        result = function(*args, **kwargs)
+        setattr(_results, name := f"result_{id(result)}", result)
+        return name
+
+    # This is torch.compiler.assume_constant_result, which would take a second to import.
+    name_of_result._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return getattr(_results, name_of_result(*args, **kwargs))
+        return function(*args, **kwargs)
+
+    return cast(_Function, call)
+
+
+@untraced
+def bound_formula(kind: formulas.Kind, /, **options: Any) -> formulas.Bound:
+    return formulas.lookup(kind).bind(**options)
 
 
 def runs_compiled(tensor: Tensor) -> bool:
@@ -19,7 +50,7 @@ def runs_compiled(tensor: Tensor) -> bool:
     return (
         tensor.is_cpu
         and type(tensor) in _PLAIN_TENSORS
-        and not torch.compiler.is_compiling()
+        and not is_compiling()
         and not torch.jit.is_tracing()
     )
 

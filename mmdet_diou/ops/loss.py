@@ -1,5 +1,6 @@
-"""The IoU-family losses. Value and gradient come from one pass, and make one node of the graph."""
+"""The loss of any formula. Value and gradient come from one pass, and make one autograd node."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdet_diou import geometry
 from mmdet_diou.errors import UserError
+from mmdet_diou.formulas import Bound, Kind
+from mmdet_diou.jit import generated
 from mmdet_diou.ops import inputs, pair_kernels, pair_tensors
+from mmdet_diou.ops.pair_tensors import Values
 
 REDUCTIONS = {name: name for name in ("none", "mean", "sum")}
 _LARGEST = {
@@ -21,41 +24,41 @@ _LARGEST = {
 def box_loss(
     pred: Tensor,
     target: Tensor,
-    kind: str,
+    kind: Kind,
     weight: Tensor | None = None,
     reduction: str = "none",
-    *,
-    alpha_gate: bool = False,
+    **options: Any,
 ) -> Tensor:
-    """1 − overlap for each pair of boxes, differentiable in both.
+    """A formula's loss for each pair of boxes, differentiable in both.
 
     Args:
         pred, target: (..., 4) as ``x1, y1, x2, y2``, with the corners in either order.
-        kind: ``"iou"``, ``"giou"`` (Rezatofighi et al. 2019), ``"diou"`` or ``"ciou"``
-            (Zheng et al. 2020).
+        kind: the formula: a shipped one such as ``"ciou"``, or your own.
         weight: (...), or (..., 4), which counts as its mean. A row of weight 0 adds exactly 0 to
             value and gradient, whatever it holds.
         reduction: ``"none"``, ``"sum"``, or ``"mean"`` over all rows, which is 0 for no rows.
-        alpha_gate: turns CIoU's aspect term off where IoU <= 0.5.
+        options: the formula's own, such as CIoU's ``alpha_gate``.
 
     Returns:
         float64 if either input is, else float32.
     """
-    code = kind_code(kind, alpha_gate)
-    return scaled_box_loss(pred, target, code, weight, reduction, 1.0)
-
-
-def kind_code(kind: str, alpha_gate: bool = False) -> int:
-    code = inputs.choose("kind", kind, geometry.KINDS)
-    if alpha_gate and code != geometry.CIOU:
-        raise UserError(f"alpha_gate is an option of 'ciou' alone, and the kind is {kind!r}.")
-    return geometry.GATED_CIOU if alpha_gate else code
+    bound = inputs.bound_formula(kind, **options)
+    return scaled_box_loss(pred, target, bound, bound.values, weight, reduction, 1.0)
 
 
 def scaled_box_loss(
-    pred: Tensor, target: Tensor, kind: int, weight: Tensor | None, reduction: str, factor: float
+    pred: Tensor,
+    target: Tensor,
+    bound: Bound,
+    values: Values,
+    weight: Tensor | None,
+    reduction: str,
+    factor: float,
 ) -> Tensor:
-    """``factor`` times :func:`box_loss`, at no further cost."""
+    """``factor`` times :func:`box_loss`, at no further cost.
+
+    ``values`` are ``bound.values``, with any running means as they now stand.
+    """
     inputs.check_boxes("pred", pred)
     inputs.check_boxes("target", target)
     if pred.shape != target.shape:
@@ -67,9 +70,10 @@ def scaled_box_loss(
         weight = fit_weight(weight, pred.shape)
         if weight.requires_grad:
             weight = weight.mean(-1) if weight.ndim == pred.ndim else weight
-            losses = weight * scaled_box_loss(pred, target, kind, weight != 0, "none", factor)
+            counted = weight != 0
+            losses = weight * scaled_box_loss(pred, target, bound, values, counted, "none", factor)
             return losses.sum() if summed else losses
-    return ClosedFormLoss.apply(pred, target, _evaluate, (kind, weight, factor, summed))
+    return ClosedFormLoss.apply(pred, target, _evaluate, (bound, values, weight, factor, summed))
 
 
 def fit_weight(weight: Tensor, shape: torch.Size) -> Tensor:
@@ -86,30 +90,45 @@ def fit_weight(weight: Tensor, shape: torch.Size) -> Tensor:
         ) from None
 
 
+@functools.lru_cache(maxsize=256)
+def _kernel(bound: Bound, for_target: bool) -> Any:
+    return generated.specialised(pair_kernels.loss_loop, bound.loss_program(for_target))
+
+
 def _evaluate(
-    pred: Tensor, target: Tensor, kind: int, weight: Tensor | None, factor: float, summed: bool
+    own: Tensor,
+    other: Tensor,
+    for_target: bool,
+    bound: Bound,
+    values: Values,
+    weight: Tensor | None,
+    factor: float,
+    summed: bool,
 ) -> tuple[Tensor, Tensor]:
-    dtype = inputs.working_dtype(pred, target)
+    dtype = inputs.working_dtype(own, other)
     # The gradient of a tiny box is huge, and has to fit the precision in which it goes back.
-    limit = _LARGEST.get(pred.dtype) or _LARGEST[dtype]
-    if not inputs.runs_compiled(pred):
+    limit = _LARGEST.get(own.dtype) or _LARGEST[dtype]
+    if not inputs.runs_compiled(own):
         weight = None if weight is None else weight.to(dtype)
-        values, slopes = pair_tensors.losses_and_gradients(
-            kind, pred.to(dtype), target.to(dtype), weight, factor, limit
+        losses, slopes = pair_tensors.losses_and_gradients(
+            bound, for_target, own.to(dtype), other.to(dtype), values, weight, factor, limit
         )
-        return (values.sum() if summed else values), slopes
-    preds, targets = inputs.flat_array(pred, dtype), inputs.flat_array(target, dtype)
-    weights = preds[:0] if weight is None else inputs.flat_array(weight, dtype)
-    gradients = np.empty(pred.shape, preds.dtype)
-    losses = np.empty(() if summed else gradients.shape[:-1], preds.dtype)
-    pair_kernels.losses_and_gradients(
-        kind, preds, targets, weights, factor, limit, losses.ravel(), gradients.ravel()
+        return (losses.sum() if summed else losses), slopes
+    first, second = inputs.flat_array(own, dtype), inputs.flat_array(other, dtype)
+    weights = first[:0] if weight is None else inputs.flat_array(weight, dtype)
+    gradients = np.empty(own.shape, first.dtype)
+    out = np.empty(() if summed else gradients.shape[:-1], first.dtype)
+    _kernel(bound, for_target)(
+        first, second, weights, values, factor, limit, out.ravel(), gradients.ravel()
     )
-    return torch.from_numpy(losses), torch.from_numpy(gradients)
+    return torch.from_numpy(out), torch.from_numpy(gradients)
 
 
 class ClosedFormLoss(torch.autograd.Function):
-    """A symmetric loss, from ``evaluate(pred, target, *options)``: its value and its gradient."""
+    """A loss from ``evaluate(own, other, for_target, *options)``.
+
+    That returns the value and the gradient in ``own``, which is the target if ``for_target``.
+    """
 
     @staticmethod
     def forward(
@@ -119,8 +138,8 @@ class ClosedFormLoss(torch.autograd.Function):
         evaluate: Callable[..., tuple[Tensor, Tensor]],
         options: tuple[Any, ...],
     ) -> Tensor:
-        losses, by_pred = evaluate(pred, target, *options)
-        by_target = evaluate(target, pred, *options)[1] if ctx.needs_input_grad[1] else None
+        losses, by_pred = evaluate(pred, target, False, *options)
+        by_target = evaluate(target, pred, True, *options)[1] if ctx.needs_input_grad[1] else None
         ctx.save_for_backward(by_pred, by_target)
         return losses
 

@@ -265,13 +265,13 @@ def test_a_second_derivative_is_refused_rather_than_wrong():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"kind": "CIoU"}, "Did you mean 'ciou'"),
+        ({"kind": "cious"}, "Did you mean 'ciou'"),
         ({"reduction": "avg"}, "Unknown reduction 'avg'"),
         ({"pred": torch.ones(3, 5)}, r"pred must hold .* \(3, 5\)"),
         ({"target": [[0, 0, 1, 1]]}, "target must be a tensor, not list"),
         ({"target": torch.ones(2, 4)}, "cannot be paired"),
         ({"weight": torch.ones(4)}, r"weight must have shape \(3,\) or \(3, 4\)"),
-        ({"alpha_gate": True}, "'ciou' alone"),
+        ({"alpha_gate": True}, "iou takes no 'alpha_gate'"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
