@@ -106,7 +106,8 @@ def _soft_nms(
     for other in range(end):
         best = other if scores[other] > scores[best] else best
     while kept < end:
-        _swap(table, indices, kept, best)
+        # Two boxes with no area make a score NaN, which in mmcv's search nothing beats.
+        _swap(table, indices, kept, kept if math.isnan(scores[kept]) else best)
         _measure_overlaps(table, kept, end, offset)
         kept += 1
         other, best, best_score = kept, kept, np.float32(-np.inf)
