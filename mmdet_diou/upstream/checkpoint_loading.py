@@ -81,6 +81,8 @@ def load_from_hugging_face(filename: str, map_location: Any = None) -> dict[str,
 
 def repair(checkpoint: ModuleType) -> None:
     vars(checkpoint).update(torch=_TorchThatLoadsSafely(torch), load_url=_load_url)
+    # onedl-mmengine's own reader allows any `getattr`, and then falls back on unpickling in full.
+    vars(checkpoint)["_safe_torch_load"] = _read
     wrapt.wrap_function_wrapper(
         checkpoint, "CheckpointLoader.load_checkpoint", _explain_failed_download
     )
