@@ -5,10 +5,12 @@ _PYRAMID = f"{_RESNET}, neck=dict(in_channels=[8, 16, 32, 64], out_channels=32)"
 _HEAD = "in_channels=32, feat_channels=32, stacked_convs=1"
 _LAYERS = "dict(num_layers=1, layer_cfg=dict(ffn_cfg=dict(feedforward_channels=32)))"
 _DETR = f"{_RESNET}, neck=dict(in_channels=[16, 32, 64]), encoder={_LAYERS}, decoder={_LAYERS}"
+# With its usual momentum, batch norm would pass on next to no signal after two steps.
+_NORM = "norm_cfg=dict(momentum=1.0)"
 _CSP = (
-    "backbone=dict(widen_factor=0.0625, init_cfg=None), data_preprocessor=dict(batch_augments=None)"
+    f"backbone=dict(widen_factor=0.0625, {_NORM}), data_preprocessor=dict(batch_augments=None), "
+    f"neck=dict(in_channels=[16, 32, 64], out_channels=16, {_NORM})"
 )
-_CSP += ", neck=dict(in_channels=[16, 32, 64], out_channels=16)"
 _EVERY_SCORE = "test_cfg=dict(score_thr=0.0, nms_pre=50)"
 _PROPOSALS = "dict(max_per_img=20)"
 
@@ -26,7 +28,7 @@ STOCK = {
     ),
     "rtmdet": (
         "rtmdet/rtmdet_l_8xb32-300e_coco.py",
-        f"{_CSP}, {_EVERY_SCORE}, bbox_head=dict(in_channels=16, feat_channels=16, "
+        f"{_CSP}, {_EVERY_SCORE}, bbox_head=dict(in_channels=16, feat_channels=16, {_NORM}, "
         "loss_bbox=dict(type='mmdet_diou.CIoULoss'))",
     ),
     "deformable_detr": (
