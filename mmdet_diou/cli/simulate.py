@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,10 @@ def simulate(
             "them, which give the published figure.",
         ),
     ] = "true",
+    losses: Annotated[
+        str,
+        typer.Option(metavar="A,B", help="Shipped formulas, or your own as my_losses:edge."),
+    ] = "iou,giou,diou,ciou",
     out: Annotated[
         Path | None,
         typer.Option(
@@ -32,18 +36,15 @@ def simulate(
     """Run the DIoU paper's simulation of box regression, and draw how the losses differ."""
     from rich.console import Console
 
-    from mmdet_diou import simulation
     from mmdet_diou.cli.run_progress import progress_bar
     from mmdet_diou.report import simulation_report, tables
 
+    out = out or simulation_report.default_folder(gradient)
+    sizes: dict[str, Any] = {"radius": radius, "points": points, "steps": steps, "seed": seed}
     with progress_bar("Simulating") as on_progress:
-        outcome = simulation.simulate(
-            gradient, radius=radius, points=points, steps=steps, seed=seed, on_progress=on_progress
+        outcome = simulation_report.simulate_and_save(
+            gradient, out, losses=losses, pictures=pictures, on_progress=on_progress, **sizes
         )
-        out = out or Path("work_dirs", f"simulation_{gradient}")
-        simulation_report.write_numbers(outcome, out)
-        if pictures:
-            simulation_report.write_pictures(outcome, out)
 
     if as_json:
         print(json.dumps(simulation_report.as_json(outcome)))

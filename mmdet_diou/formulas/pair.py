@@ -5,6 +5,7 @@ The order of the operations in ``iou`` is torchvision's, so that a tie at a thre
 
 from functools import cached_property
 
+from mmdet_diou.formulas.graph import Node
 from mmdet_diou.formulas.tape import Tape
 from mmdet_diou.formulas.values import Number, Value, maximum, minimum, where
 
@@ -17,6 +18,11 @@ class Box:
         self.w, self.h = x2 - x1, y2 - y1
         self.cx, self.cy = 0.5 * (x1 + x2), 0.5 * (y1 + y2)
         self.area = self.w * self.h
+
+    def in_order(self) -> "Box":
+        """The box that these corners span, if they may be the wrong way round."""
+        x1, y1, x2, y2 = self.corners
+        return Box(minimum(x1, x2), minimum(y1, y2), maximum(x1, x2), maximum(y1, y2))
 
     def scaled(self, ratio: Number) -> "Box":
         """The box with ``ratio`` times the sides, about the same centre."""
@@ -34,6 +40,11 @@ class Pair:
     def on(cls, tape: Tape) -> "Pair":
         """The pair whose corners are the inputs of ``tape``."""
         return cls(*(Box(*(tape.leaf(box, i) for i in range(4))) for box in ("pred", "target")))
+
+    def as_leaves(self) -> dict[Node, Value]:
+        """Its corners, by the leaves that they stand for in another graph."""
+        boxes = {"pred": self.pred, "target": self.target}
+        return {(name, i): x for name, box in boxes.items() for i, x in enumerate(box.corners)}
 
     @cached_property
     def enclosing(self) -> Box:

@@ -12,7 +12,7 @@ from mmdet_diou.formulas.derivative import gradient
 from mmdet_diou.formulas.graph import Graph, Node
 from mmdet_diou.formulas.pair import Pair
 from mmdet_diou.formulas.tape import Tape
-from mmdet_diou.formulas.values import Number, Value, maximum, minimum, where
+from mmdet_diou.formulas.values import Number, Value, where
 
 if TYPE_CHECKING:
     from mmdet_diou.formulas.record import Formula
@@ -96,12 +96,11 @@ def loss_and_gradient(formula: "Formula", side: str = "pred") -> Graph:
     slopes = gradient(loss, getattr(pair, side).corners)
     in_order = _without_detach(tape.graph([loss, *slopes]))
 
-    tape, ordered = Tape(), {}
-    for box in ("pred", "target"):
-        for low, high in ((0, 2), (1, 3)):
-            ends = tape.leaf(box, low), tape.leaf(box, high)
-            ordered[box, low], ordered[box, high] = minimum(*ends), maximum(*ends)
-    loss, *slopes = substituted(tape, in_order, ordered)
-    inverted = [tape.leaf(side, axis) > tape.leaf(side, axis + 2) for axis in (0, 1)]
+    tape = Tape()
+    given = Pair.on(tape)
+    ordered = Pair(given.pred.in_order(), given.target.in_order())
+    loss, *slopes = substituted(tape, in_order, ordered.as_leaves())
+    box = getattr(given, side)
+    inverted = box.x1 > box.x2, box.y1 > box.y2
     slopes = [where(inverted[i % 2], slopes[(i + 2) % 4], slopes[i]) for i in range(4)]
     return units.on_scaled_boxes(tape.graph([loss, *slopes]))

@@ -108,9 +108,8 @@ class Formula:
                 f"A formula is called only inside another. For its value on tensors, use "
                 f"mmdet_diou.ops.box_loss(pred, target, {self.name!r})."
             )
-        inputs = {"pred": pair.pred.corners, "target": pair.target.corners}
-        inputs["option"] = tuple(flattened(self._with_defaults(options)))
-        leaves = {(name, i): value for name, row in inputs.items() for i, value in enumerate(row)}
+        numbers = flattened(self._with_defaults(options))
+        leaves = pair.as_leaves() | {("option", i): each for i, each in enumerate(numbers)}
         return programs.substituted(pair.pred.x1.tape, self.trace.loss, leaves)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:

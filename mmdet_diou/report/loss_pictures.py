@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mmdet_diou import geometry
+from mmdet_diou import formulas, geometry
+from mmdet_diou.formulas import emit, programs
+from mmdet_diou.jit import generated
 from mmdet_diou.report.figures import add_box, add_target, plane_grid, png_figure
 from mmdet_diou.report.palette import LOSS_COLOURS, LOSS_NAMES
 
@@ -33,6 +36,23 @@ _SHIFTS = np.linspace(0, 0.6, 601)
 
 _BOX_COLOUR = "#56B4E9"
 _RANDOM_PAIRS = 5000
+_IN_NUMPY = {
+    "constant": "{0!r}",
+    "option": "options[{0}]",
+    **{name: f"np.{name}({{0}}, {{1}})" for name in ("minimum", "maximum")},
+    "pow": "np.power({0}, {1})",
+    "atan2": "np.arctan2({0}, {1})",
+    "where": "np.where({0}, {1}, {2})",
+    "divisor": "np.where({0} == 0, np.inf, {0})",
+}
+
+
+def _overlap(kind: str, a: geometry.Box, b: geometry.Box, beta: float = 1.0) -> Any:
+    """By one of the paper's four formulas, on numpy's arrays, which need no torch."""
+    formula = formulas.lookup(kind)
+    source = emit.function(programs.overlap(formula, beta=True), _IN_NUMPY)
+    pair = generated.load(f"import numpy as np\n{source}").pair
+    return pair(a, b, None, (*formula.defaults.values, beta))[0]
 
 
 def draw_same_distance(path: Path) -> None:
@@ -44,13 +64,13 @@ def draw_same_distance(path: Path) -> None:
 
 def draw_inside_target(path: Path) -> None:
     title = "Inside the target (dashed), GIoU equals IoU. DIoU sees position, and CIoU shape too"
-    _draw_cases(path, title, INSIDE_TARGET, INSIDE_BOXES, list(geometry.KINDS))
+    _draw_cases(path, title, INSIDE_TARGET, INSIDE_BOXES, formulas.PAPERS)
 
 
 def draw_giou_against_iou(path: Path, seed: int = 0) -> None:
     corners = np.random.default_rng(seed).random((2, 4, _RANDOM_PAIRS))
     a, b = (geometry.ordered(np, tuple(boxes)) for boxes in corners)
-    iou, giou = (geometry.overlap(np, kind, a, b) for kind in (geometry.IOU, geometry.GIOU))
+    iou, giou = _overlap("iou", a, b), _overlap("giou", a, b)
     with png_figure(path, 5.6, 4) as figure:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], "--", color=LOSS_COLOURS["iou"], label="GIoU = IoU")
@@ -88,9 +108,7 @@ def draw_nms_beta(path: Path) -> None:
 def shifted_square_overlap(beta: float | None) -> tuple[np.ndarray, float]:
     """What NMS sees at each shift, and the least at which it keeps both. None is plain NMS."""
     square, shifted = (0, 0, 1, 1), (_SHIFTS, 0, _SHIFTS + 1, 1)
-    overlap = geometry.iou(np, square, shifted)
-    if beta is not None:
-        overlap = overlap - geometry.centre_distance(np, square, shifted) ** beta
+    overlap = _overlap("iou" if beta is None else "diou", square, shifted, beta or 1.0)
     return overlap, _SHIFTS[overlap <= NMS_THRESHOLD][0]
 
 
@@ -106,7 +124,7 @@ def _draw_cases(
             add_box(axes, box, _BOX_COLOUR)
             add_target(axes, target)
             for line, kind in enumerate(kinds):
-                value = geometry.overlap(np, geometry.KINDS[kind], box, target)
+                value = _overlap(kind, box, target)
                 axes.annotate(
                     f"{LOSS_NAMES[kind]} {value:.3f}",
                     xy=(0.75, 0),

@@ -9,7 +9,7 @@ _LOSSES = {**formulas.DELTA_LOSSES, **formulas.shipped()}
 LOSS_NAMES = {name: loss.label for name, loss in _LOSSES.items()}
 LOSS_COLOURS = {name: str(loss.colour) for name, loss in _LOSSES.items()}
 # For losses that have no colour of their own.
-SPARE_COLOURS = ("#000000", "#56B4E9", "#882255", "#999933", "#332288", "#44AA99")
+SPARE_COLOURS = ("#56B4E9", "#000000", "#882255", "#999933", "#332288", "#44AA99")
 
 
 def colours_of(losses: Iterable[formulas.Formula]) -> dict[str, str]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from mmdet_diou.errors import UserError, suggest
-from mmdet_diou.geometry import KINDS
-from mmdet_diou.simulation.descent import Floats, descend
+from mmdet_diou import formulas
+from mmdet_diou.errors import UserError
+from mmdet_diou.formulas import PAPERS, Bound, Kind
+from mmdet_diou.simulation.descent import Descent, Floats
 from mmdet_diou.simulation.settings import Settings
 
 CENTRE = (10.0, 10.0)
@@ -20,6 +21,9 @@ ANCHOR_AREAS = np.array([0.5, 0.67, 0.75, 1, 1.33, 1.5, 2])
 TARGET_SIZES = np.sqrt(np.column_stack([ASPECT_RATIOS, 1 / ASPECT_RATIOS]))
 ANCHOR_SIZES = (np.sqrt(ANCHOR_AREAS)[:, None, None] * TARGET_SIZES).reshape(-1, 2)
 CASES_PER_POINT = len(TARGET_SIZES) * len(ANCHOR_SIZES)
+
+# What options that a run would measure on its data are here: the targets' size, and the plane's.
+_MEASURES = {"object_size": 1.0, "input_size": (2 * CENTRE[0], 2 * CENTRE[1])}
 
 # One task's boxes stay in the processor's cache through all their steps.
 _POINTS_PER_TASK = 64
@@ -33,6 +37,7 @@ class Simulation:
     start_points: Floats  # (points, 2)
     error: dict[str, Floats]  # by loss: (steps + 1,) summed over all cases, from the start on
     final_error: dict[str, Floats]  # by loss: (points,) summed over each start point's cases
+    losses: dict[str, Bound]  # by name
 
     @property
     def cases(self) -> int:
@@ -52,9 +57,35 @@ def learning_rates(steps: int) -> Floats:
     return np.select([tenths_done < 8, tenths_done < 9], [0.1, 0.01], 0.001)
 
 
+def chosen_losses(kinds: Sequence[Kind | Bound], settings: Settings) -> dict[str, Bound]:
+    """By name. ``kinds`` may also be names with commas between them, as on the command line."""
+    losses: dict[str, Bound] = {}
+    if isinstance(kinds, str):
+        kinds = [name.strip() for name in kinds.split(",") if name.strip()]
+    for kind in kinds:
+        if isinstance(kind, str) and kind.casefold() in formulas.DELTA_LOSSES:
+            raise UserError(f"The simulation takes losses on boxes, and {kind} is one on deltas.")
+        if not isinstance(kind, Bound):
+            formula = formulas.lookup(kind)
+            kind = formula.bind(**{key: _MEASURES[what] for key, what in formula.measures.items()})
+        name = kind.formula.name
+        if name in losses:
+            raise UserError(f"The loss {name} is named twice.")
+        if settings.as_paper and not (name in PAPERS and kind.formula.is_shipped):
+            raise UserError(
+                f"The authors' gradients exist for {', '.join(PAPERS)} alone. For {name}, use the "
+                "true gradients."
+            )
+        losses[name] = kind
+    if not losses:
+        raise UserError("The simulation needs at least one loss, such as `--losses ciou,siou`.")
+    return losses
+
+
 def simulate(
     gradient: str = Settings.gradient,
     *,
+    losses: Sequence[Kind | Bound] = PAPERS,
     radius: float = Settings.radius,
     points: int = Settings.points,
     steps: int = Settings.steps,
@@ -62,11 +93,12 @@ def simulate(
     threads: int | None = None,
     on_progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Simulation:
-    """Run the experiment for IoU, GIoU, DIoU and CIoU. The defaults are the paper's sizes.
+    """Run the experiment. The defaults are the paper's losses and sizes.
 
     Args:
         gradient: ``"true"`` descends the gradient that training uses. ``"paper"`` descends the
             authors' departure from it, which gives their published figure.
+        losses: formulas, by name or as ``edge.bind(gamma=2)`` to set options.
         radius: of the disc of start points around the targets' centre.
         points: start points. Each has 49 anchors for each of 7 targets.
         steps: of gradient descent.
@@ -75,44 +107,53 @@ def simulate(
         on_progress: called with the number of start points done, and their total.
     """
     settings = Settings(gradient, radius, points, steps, seed)
-    starts = start_points(settings)
+    chosen, starts = chosen_losses(losses, settings), start_points(settings)
+    descents = [Descent(loss, settings.as_paper) for loss in chosen.values()]
     # A first step of size zero measures the error at the start.
     rates = np.concatenate([[0], learning_rates(steps)])
 
     def run(task: Floats) -> tuple[Floats, Floats]:
-        return _descend_from(task, settings.as_paper, rates)
+        return _descend_from(task, descents, rates)
 
     tasks = np.split(starts, range(_POINTS_PER_TASK, points, _POINTS_PER_TASK))
-    error, final_error = np.zeros((len(KINDS), steps + 1)), []
+    error, final_error = np.zeros((len(chosen), steps + 1)), []
     with ThreadPoolExecutor(threads or numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
         for sums, finals in pool.map(run, tasks):
             error += sums
             final_error.append(finals)
             on_progress(min(len(final_error) * _POINTS_PER_TASK, points), points)
+    for name, sums in zip(chosen, error, strict=True):
+        if not np.isfinite(sums).all():
+            raise UserError(
+                f"The gradient of {name} is not finite for some boxes, at step "
+                f"{max(1, np.isfinite(sums).argmin())}. Keep the arguments of its log, sqrt and ** "
+                "in range, as in log(maximum(pair.iou, 1e-6))."
+            )
     return Simulation(
         settings,
         starts,
-        error=dict(zip(KINDS, error, strict=True)),
-        final_error=dict(zip(KINDS, np.hstack(final_error), strict=True)),
+        error=dict(zip(chosen, error, strict=True)),
+        final_error=dict(zip(chosen, np.hstack(final_error), strict=True)),
+        losses=chosen,
     )
 
 
-def _descend_from(starts: Floats, as_paper: bool, rates: Floats) -> tuple[Floats, Floats]:
+def _descend_from(starts: Floats, descents: list[Descent], rates: Floats) -> tuple[Floats, Floats]:
     """For each loss, the error sum by step and the final error by start point."""
     anchors = np.vstack(
         [starts.T.repeat(len(ANCHOR_SIZES), axis=1), np.tile(ANCHOR_SIZES.T, len(starts))]
     )
-    by_step, by_point = np.zeros((len(KINDS), len(rates))), np.zeros((len(KINDS), len(starts)))
-    for row, kind in enumerate(KINDS.values()):
+    by_step, by_point = (np.zeros((len(descents), len(each))) for each in (rates, starts))
+    for row, descent in enumerate(descents):
         for size in TARGET_SIZES.tolist():
-            sums, finals = descend(kind, as_paper, anchors.copy("C"), (*CENTRE, *size), rates)
+            sums, finals = descent.run(anchors.copy("C"), (*CENTRE, *size), rates)
             by_step[row] += sums
             by_point[row] += finals.reshape(len(starts), -1).sum(axis=1)
     return by_step, by_point
 
 
 def trajectory(
-    loss: str,
+    loss: Kind | Bound,
     start: Sequence[float],
     target: Sequence[float],
     gradient: str = Settings.gradient,
@@ -122,14 +163,11 @@ def trajectory(
 
     All boxes are ``cx, cy, w, h``.
     """
-    if loss not in KINDS:
-        raise UserError(f"Unknown loss {loss!r}. {suggest(loss, KINDS)}")
-    as_paper = Settings(gradient, steps=steps).as_paper
+    settings = Settings(gradient, steps=steps)
+    (chosen,) = chosen_losses([loss], settings).values()
     box, goal = _checked_box("start", start).reshape(4, 1), tuple(_checked_box("target", target))
     path = [box.copy()]
-    for rate in learning_rates(steps)[:, None]:
-        descend(KINDS[loss], as_paper, box, goal, rate)
-        path.append(box.copy())
+    Descent(chosen, settings.as_paper).run(box, goal, learning_rates(steps), path)
     return np.hstack(path).T
 
 

@@ -44,7 +44,8 @@ def assign_batch(
     low, high = band if isinstance(band, tuple | list) else (0.0, band)
     # In an image with no object, which alone has no best object, every prior is background.
     is_background = (best_overlaps >= low) & (best_overlaps < high) | (best_objects < 0)
-    matched = (is_background & usable).int().add_(IGNORED)  # BACKGROUND is one more
+    # True counts as 1, which turns IGNORED (-2) into BACKGROUND (-1).
+    matched = (is_background & usable).int().add_(IGNORED)
     matched = torch.where(best_overlaps >= assigner.pos_iou_thr, best_objects, matched)
     return torch.where(claims >= 0, claims, matched) if assigner.match_low_quality else matched
 

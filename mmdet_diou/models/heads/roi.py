@@ -25,24 +25,30 @@ class Shared2FCBBoxHead(stock.Shared2FCBBoxHead):
         reg_decoded_bbox: Whether that loss takes boxes, for a loss that does not say.
         loss_frame: Where a loss on boxes is taken. In ``"proposal"``, the DIoU paper's frame, each
             proposal is the unit square; ``"pixels"`` is mmdet's. IoU and GIoU are the same in
-            both, DIoU and CIoU are not.
+            both, DIoU and CIoU are not. The default is the first, unless the loss is in pixels.
     """
 
     def __init__(
         self,
         *args: Any,
         reg_decoded_bbox: bool | None = None,
-        loss_frame: str = "proposal",
+        loss_frame: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if loss_frame not in _LOSS_FRAMES:
+        if loss_frame not in (None, *_LOSS_FRAMES):
             hint = suggest(str(loss_frame), _LOSS_FRAMES)
             raise UserError(f"Unknown loss_frame {loss_frame!r}. {hint}")
         super().__init__(*args, **kwargs)
-        self.loss_frame = loss_frame
+        in_pixels = getattr(self.loss_bbox, "in_pixels", False)
+        if in_pixels and loss_frame == "proposal":
+            raise UserError(
+                f"{self.loss_bbox} depends on the unit of length, so it cannot be taken in the "
+                "proposal's frame. Remove loss_frame from the head, or set it to 'pixels'."
+            )
+        self.loss_frame = loss_frame or ("pixels" if in_pixels else "proposal")
         self.loss_takes_boxes = takes_boxes(self.loss_bbox, reg_decoded_bbox)
         # This makes mmdet's targets boxes in pixels; the proposal's frame starts from deltas.
-        self.reg_decoded_bbox = self.loss_takes_boxes and loss_frame == "pixels"
+        self.reg_decoded_bbox = self.loss_takes_boxes and self.loss_frame == "pixels"
 
     def loss(
         self,
