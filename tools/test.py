@@ -1,11 +1,20 @@
 """Score a checkpoint, with the flags of MMDetection's tools/test.py and with --data."""
 
 import argparse
+from contextlib import nullcontext
 from functools import partial
 
 from mmdet_diou.cli.app import exit_statuses
 from mmdet_diou.cli.options import add_mmdet_flags, launcher_options
-from mmdet_diou.cli.test import score_checkpoint
+from mmdet_diou.cli.run_progress import (
+    is_rank_zero,
+    parsed_options,
+    print_metrics,
+    progress_bar,
+    say,
+)
+from mmdet_diou.engine import commands
+from mmdet_diou.output import output_file
 
 
 def use_flip_augmentation(cfg) -> None:
@@ -32,7 +41,7 @@ def use_flip_augmentation(cfg) -> None:
 def adjust(args: argparse.Namespace, cfg) -> None:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
 
-    from mmdet_diou.config.binding import listed_metrics
+    from mmdet_diou.config.loaders import listed_metrics
 
     if args.show or args.show_dir:
         trigger_visualization_hook(cfg, args)
@@ -54,16 +63,23 @@ def main() -> None:
     parser.add_argument("--tta", action="store_true", help="also test on the flipped image")
     args = parser.parse_args()
     options = [*args.cfg_options, *launcher_options(args)]
+    if args.out and not args.out.endswith((".pkl", ".pickle")):
+        parser.error("--out must end in .pkl")
     with exit_statuses():
-        score_checkpoint(
-            args.config,
-            args.checkpoint,
-            args.data,
-            args.work_dir,
-            options,
-            False,
-            partial(adjust, args),
-        )
+        dump = output_file(args.out, "dump", data=[args.data]) if args.out else nullcontext()
+        with dump if is_rank_zero() else nullcontext(), progress_bar("Testing") as on_progress:
+            metrics = commands.test(
+                args.config,
+                args.checkpoint,
+                args.data,
+                args.work_dir,
+                options=parsed_options(options),
+                device=args.device,
+                on_progress=on_progress,
+                on_note=say,
+                adjust=partial(adjust, args),
+            )
+        print_metrics(metrics)
 
 
 if __name__ == "__main__":

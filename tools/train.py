@@ -22,7 +22,8 @@ def main() -> None:
     if args.resume not in (None, "auto"):
         options += ["resume=True", f"load_from={args.resume}"]
     with exit_statuses():
-        train(args.config, args.data, args.work_dir, bool(args.resume), args.amp, options)
+        resume = bool(args.resume)
+        train(args.config, args.data, args.work_dir, resume, args.amp, options, args.device)
 
 
 if __name__ == "__main__":

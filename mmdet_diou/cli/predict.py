@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mmdet_diou.cli.options import Device
+
 if TYPE_CHECKING:
     from mmdet_diou.report.predictions import Predictions
 
@@ -30,33 +32,32 @@ def predict(
         float | None,
         typer.Option(help="Of that DIoU-NMS. Default: the run's, else 0.6 for YOLOv3, else 1."),
     ] = None,
+    device: Device = "auto",
 ) -> None:
     """Draw a trained run's boxes on images, and save them as COCO results."""
     from mmdet_diou.cli.run_progress import progress_bar
     from mmdet_diou.cli.score_table import plain
-    from mmdet_diou.engine.run_folder import find_checkpoint, free_folder
-    from mmdet_diou.files import work_dirs
     from mmdet_diou.report import predictions
 
-    find_checkpoint(run)  # before the slow imports, so that a typo is answered at once
-    out = out or free_folder(work_dirs(*images), "predictions")
     with progress_bar("Predicting") as on_progress:
         made = predictions.predict(
-            run, images, out, score_threshold, compare_nms, beta, on_progress
+            run, images, out, score_threshold, compare_nms, beta, on_progress, device
         )
-    for line in _summary(made, out, score_threshold):
+    for line in _summary(made, score_threshold):
         print(plain(line))
 
 
-def _summary(made: "Predictions", out: Path, score_threshold: float) -> list[str]:
+def _summary(made: "Predictions", score_threshold: float) -> list[str]:
     from collections import Counter
 
+    from mmdet_diou.report import fonts
     from mmdet_diou.report.prediction_folder import IMAGE_LIST
     from mmdet_diou.report.predictions import COMPARISONS, PICTURES, RESULTS
 
-    found = made.detections
+    found, out = made.detections, made.folder
     drawn = Counter(made.classes[label] for label in found.labels[found.scores >= score_threshold])
     lines = [
+        f"Device: {made.device}",
         f"{len(made.images):,} image(s), {drawn.total():,} box(es) that score "
         f"{score_threshold:g} or more",
         *(f"  {name}: {count:,}" for name, count in drawn.most_common()),
@@ -66,6 +67,7 @@ def _summary(made: "Predictions", out: Path, score_threshold: float) -> list[str
             f"Skipped {len(made.skipped):,} photo(s) in a format that is not read, such as "
             f"{made.skipped[0]}. Save them as JPEG or PNG."
         )
+    lines += fonts.missing_font_notes(drawn)
     if len(found.scores) and not drawn:
         lines.append(f"The best score is {found.scores.max():.3f}: try a lower --score-threshold.")
     lines += [

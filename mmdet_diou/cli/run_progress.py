@@ -1,27 +1,41 @@
 """What ``train`` and ``test`` show while they work. Under torchrun only rank 0 speaks."""
 
+import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-
-from mmdet_diou.engine.run_folder import CONFIG
-from mmdet_diou.files import work_dirs
+from typing import Any
 
 
-def _is_rank_zero() -> bool:
+def is_rank_zero() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def default_work_dir(config: Path, data: Path | None) -> Path:
-    name = config.resolve().parent.name if config.name == CONFIG else config.stem
-    return work_dirs(data) / name
+def parsed_options(pairs: list[str] | None) -> dict[str, Any]:
+    if not pairs:
+        return {}
+    from mmdet_diou.config.load import parse_options  # imports mmengine
+
+    return parse_options(pairs)
 
 
 def say(*lines: str) -> None:
-    if _is_rank_zero():
-        print(*lines, sep="\n", file=sys.stderr)
+    from mmdet_diou.cli.score_table import plain
+
+    for line in lines if is_rank_zero() else ():
+        print(plain(line), file=sys.stderr)
+
+
+def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
+    from mmdet_diou.cli.score_table import print_scores
+
+    if metrics and as_json:
+        print(json.dumps(metrics, indent=2))
+    elif "AP" in metrics:
+        print_scores(metrics)
+    elif metrics:
+        say("The detections are exported to the evaluator's outfile_prefix, with no score.")
 
 
 @contextmanager
@@ -31,7 +45,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    console = Console(stderr=True, quiet=not _is_rank_zero())
+    console = Console(stderr=True, quiet=not (is_rank_zero() and sys.stderr.isatty()))
     bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
     with redirect_stdout(sys.stderr), bar:
         task = bar.add_task(label, total=None)

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from mmdet_diou.cli.options import CfgOptions, ConfigName, Data
-from mmdet_diou.cli.run_progress import default_work_dir, progress_bar, say
+from mmdet_diou.cli.options import CfgOptions, ConfigName, Data, Device
+from mmdet_diou.cli.run_progress import parsed_options, print_metrics, progress_bar, say
+
+_INTERRUPTED = 130  # a shell's status for Ctrl-C
 
 
 def train(
@@ -20,23 +22,29 @@ def train(
     ] = False,
     amp: Annotated[bool, typer.Option("--amp", help="Train in mixed precision.")] = False,
     cfg_options: CfgOptions = None,
+    device: Device = "auto",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Train one config, and score its last checkpoint."""
-    from mmdet_diou.config.catalog import find
+    from mmdet_diou.engine import commands
 
-    path = find(config)  # before the slow imports, so that a typo is answered at once
-
-    from mmdet_diou.cli.score_table import print_scores
-    from mmdet_diou.config.edit import describe_box_loss
-    from mmdet_diou.config.load import parse_options
-    from mmdet_diou.config.resolve import resolve
-    from mmdet_diou.engine import run
-
-    cfg = resolve(path, data, parse_options(cfg_options or []) | ({"amp": True} if amp else {}))
-    folder = Path(work_dir or cfg.get("work_dir") or default_work_dir(path, data))
-    say(*cfg.data_notes, f"Box loss: {describe_box_loss(cfg)}", f"Log: {folder / 'train.log'}")
-    with progress_bar("Training") as on_progress:
-        metrics = run.train(cfg, folder, resume, on_progress)
+    try:
+        with progress_bar("Training") as on_progress:
+            metrics = commands.train(
+                config,
+                data,
+                work_dir,
+                resume=resume,
+                amp=amp,
+                options=parsed_options(cfg_options),
+                device=device,
+                on_progress=on_progress,
+                on_note=say,
+            )
+    except KeyboardInterrupt:
+        say("Stopped. The same command with --resume goes on from the last checkpoint.")
+        raise SystemExit(_INTERRUPTED) from None
+    print_metrics(metrics, as_json)
     if metrics:
-        print_scores(metrics)
-        say(f"Trained on {metrics['train_split']}, scored on {metrics['test_split']}: {folder}")
+        splits = f"Trained on {metrics['train_split']}, scored on {metrics['test_split']}"
+        say(f"{splits}: {metrics.folder}")

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from mmdet_diou import formulas
 from mmdet_diou.annotations.content import digests
 from mmdet_diou.config import code
-from mmdet_diou.config.stage_data import Sample, is_ours, leaves, stage_samples
-from mmdet_diou.datasets.source import Source
+from mmdet_diou.config.load import custom_modules
+from mmdet_diou.config.loaders import own_sources
+from mmdet_diou.config.splits import chooser
+from mmdet_diou.config.stage_data import Sample, stage_samples
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -30,7 +33,6 @@ _FREE_NAMES = frozenset(
 )
 _IDLE_HOOKS = ("checkpoint", "logger", "timer", "visualization")
 _VALIDATION_TIMES = ("train_cfg.val_interval", "train_cfg.val_begin", "train_cfg.dynamic_intervals")
-_STEERED_BY_SCORES = ("ReduceOnPlateau", "EarlyStopping")
 # Weights that a run started from need not be kept for it to go on.
 _GONE = "a file that is gone"
 _FINGERPRINT_BYTES = 1 << 15
@@ -62,7 +64,7 @@ def fingerprint(cfg: "Config", samples: Mapping[str, list[Sample]] | None = None
         trains |= {**inference, **{key: whole[key] for key in ("val_dataloader", "val_evaluator")}}
         trains["default_hooks.checkpoint.save_best"] = _save_best(cfg)
 
-    training = _part(trains, code.used_code(trains, _custom_modules(whole)))
+    training = _part(trains, code.used_code(trains, custom_modules(whole)))
     if not chooses:
         training = {k: v for k, v in training.items() if not k.startswith(_VALIDATION_TIMES)}
     for stage, name in (("train", "training"), ("val", "validation"))[: 1 + chooses]:
@@ -79,9 +81,7 @@ def fingerprint(cfg: "Config", samples: Mapping[str, list[Sample]] | None = None
 
 def samples_by_stage(cfg: "Config") -> dict[str, list[Sample]]:
     """Validation is among them only where its scores choose something."""
-    steering = repr([cfg.get("param_scheduler"), cfg.get("custom_hooks"), cfg.get("default_hooks")])
-    chooses = _save_best(cfg) or any(name in steering for name in _STEERED_BY_SCORES)
-    stages = ["train", "test", *(["val"] if chooses and cfg.get("val_dataloader") else [])]
+    stages = ["train", "test", *(["val"] if chooser(cfg) and cfg.get("val_dataloader") else [])]
     return {stage: stage_samples(cfg, stage) for stage in stages}
 
 
@@ -106,11 +106,6 @@ def _save_best(cfg: "Config") -> Any:
     return (cfg.get("default_hooks", {}).get("checkpoint") or {}).get("save_best")
 
 
-def _custom_modules(whole: Mapping[str, Any]) -> list[str]:
-    names = (whole.get("custom_imports") or {}).get("imports") or []
-    return [names] if isinstance(names, str) else list(names)
-
-
 def _images(samples: Sequence[Sample]) -> list[str]:
     paths = [sample.path for sample in samples]
     return [found or os.path.basename(p) for p, found in zip(paths, digests(paths), strict=True)]
@@ -130,8 +125,6 @@ def _flattened(node: Any, path: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(node, Mapping):
         for key, value in node.items():
             if key == "kind" and isinstance(value, Mapping):
-                from mmdet_diou import formulas
-
                 yield f"the formula of {path}", formulas.lookup(value).digest
             elif key not in _FREE_NAMES:
                 yield from _flattened(value, f"{path}.{key}" if path else str(key))
@@ -157,12 +150,8 @@ def _weights(name: str) -> str:
 
 def data_fingerprint(cfg: "Config") -> str:
     """What runs and studies of format version 1 stored of their data, to check those alone."""
-    loaders = filter(None, (cfg.get(f"{stage}_dataloader") for stage in ("train", "val", "test")))
-    # That version passed over data sets that were joined.
-    single = [loader["dataset"] for loader in loaders if "datasets" not in loader["dataset"]]
-    datasets = [keys for dataset in single for keys in leaves(dataset) if is_ours(keys)]
     summed = hashlib.sha256()
-    for source in dict.fromkeys(map(Source.from_config, datasets)):
+    for source in dict.fromkeys(own_sources(cfg).values()):
         truth = source.load()
         summed.update(repr((truth.classes, truth.image_ids)).encode())
         for array in (truth.boxes, truth.labels, truth.image_indices, truth.ignored, truth.areas):

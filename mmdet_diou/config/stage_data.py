@@ -1,14 +1,16 @@
 """The images and labels of a stage's data set, ours or any other, without running its pipeline."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from mmdet_diou.annotations import Annotations
 from mmdet_diou.annotations.memory import remembered
+from mmdet_diou.config import stock_data
+from mmdet_diou.config.loaders import is_ours, joined_parts
 from mmdet_diou.datasets.source import Source
 
 if TYPE_CHECKING:
@@ -20,23 +22,10 @@ class Sample(NamedTuple):
     labels: str  # a digest of its objects, with their classes by name
 
 
-def leaves(dataset: Mapping[str, Any]) -> Iterator[Any]:
-    """The data sets inside wrappers such as ``RepeatDataset`` and ``ConcatDataset``."""
-    inner = [dataset["dataset"]] if "dataset" in dataset else dataset.get("datasets")
-    if inner is None:
-        yield dataset
-    for each in inner or ():
-        yield from leaves(each)
-
-
-def is_ours(dataset: Mapping[str, Any]) -> bool:
-    return str(dataset.get("type")).startswith("mmdet_diou.")
-
-
 def stage_samples(cfg: "Config", stage: str) -> list[Sample]:
     """Each image of ``stage``, which is ``train``, ``val`` or ``test``, in order."""
     loader, samples = cfg.get(f"{stage}_dataloader"), []
-    for keys in leaves(loader["dataset"]) if loader else ():
+    for keys in joined_parts(loader["dataset"]) if loader else ():
         if is_ours(keys) and keys.get("indices") is None:
             samples += _samples_of(Source.from_config(keys).load())
         else:
@@ -58,24 +47,24 @@ def _samples_of(truth: Annotations) -> list[Sample]:
     ]
 
 
-def _built_samples(keys: Mapping[str, Any], scope: str | None) -> list[Sample]:
+def _built_samples(keys: Any, scope: str | None) -> list[Sample]:
     """Only the data set itself knows how it reads, filters and selects its images."""
 
     def build() -> list[list[str]]:
         from mmengine.registry import DATASETS, DefaultScope
 
-        from mmdet_diou.config.typos import explained_build_errors
+        from mmdet_diou.config.build_errors import explained_build_errors
 
         with DefaultScope.overwrite_default_scope(scope), explained_build_errors():
             dataset = DATASETS.build(plain)
+        encode = msgspec.json.Encoder(enc_hook=ascii).encode
         infos = map(dataset.get_data_info, range(len(dataset)))
         return [
-            [str(info.get("img_path")), _digest(ascii(info.get("instances")).encode())]
-            for info in infos
+            [str(info.get("img_path")), _digest(encode(info.get("instances")))] for info in infos
         ]
 
     plain = {**keys, "pipeline": []}
-    if keys.get("type") != "CocoDataset":  # which depends on its one file alone
+    if not stock_data.reads_coco(keys):  # such a data set depends on its one file alone
         return [Sample(*row) for row in build()]
     file = Path(keys.get("data_root") or "", keys.get("ann_file") or "")
     return [Sample(*row) for row in remembered(f"samples of {plain!a}", [file], build)]

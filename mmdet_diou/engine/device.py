@@ -1,4 +1,4 @@
-"""Which device a model runs on. It is chosen where the model runs, and is no part of a config."""
+"""Which device a model runs on. It is chosen on the machine that runs it."""
 
 import os
 import platform
@@ -7,6 +7,7 @@ import subprocess
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mmdet_diou.errors import UserError, suggest
 
@@ -21,6 +22,11 @@ def check_name(name: str) -> str:
     else:
         hint = suggest(name, DEVICES)
     raise UserError(f"--device {name} is not known. {hint}")
+
+
+def asked(option: str | None, cfg: Any) -> str:
+    """The option, or where that leaves the choice open, the config's ``device``."""
+    return (cfg.get("device") or "auto") if option in (None, "auto") else option
 
 
 def choose(name: str | None = "auto") -> str:

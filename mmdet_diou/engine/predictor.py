@@ -1,24 +1,24 @@
 """A trained run's detections on image files that have no labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from mmengine.structures import InstanceData
 from numpy.typing import NDArray
 
 from mmdet_diou.annotations import Detections
 from mmdet_diou.annotations.images import ImageFile
 from mmdet_diou.config import edit
+from mmdet_diou.datasets.metrics import from_instances
+from mmdet_diou.engine import device as devices
 from mmdet_diou.engine import inference
+from mmdet_diou.engine.inference import NmsConfigs
 from mmdet_diou.errors import UserError
 from mmdet_diou.ops.suppression import check_options
-
-NmsConfigs = Mapping[str, Mapping[str, Any]]
 
 # The authors' code has 0.6 for YOLOv3, and the paper's 1 for the other detectors.
 _AUTHORS_BETA = {"YOLOV3": 0.6}
@@ -46,12 +46,14 @@ class _Decoded(ImageFile):
 class Predictor:
     """The model of a run, from its folder or from a checkpoint in it."""
 
-    def __init__(self, run: str | Path) -> None:
-        self._model, self._cfg = inference.load_run(run)
+    def __init__(self, run: str | Path, device: str | None = None) -> None:
+        self.device = devices.choose(device)
+        self._model, self._cfg = inference.load_run(run, self.device)
         meta: Any = self._model.dataset_meta
         if not meta.get("classes"):
             raise UserError(f"{run} names no classes: use a run that `mmdet-diou train` wrote.")
         self.classes: tuple[str, ...] = tuple(meta["classes"])
+        self._levels = tuple(meta["levels"]) if meta.get("levels") else None
         self.category_ids = tuple(meta.get("category_ids") or range(1, len(self.classes) + 1))
 
     def plain_and_diou_nms(self, beta: float | None = None) -> NmsConfigs:
@@ -59,7 +61,7 @@ class Predictor:
 
         ``beta`` is by default the run's own or, where it has none, the authors' for the detector.
         """
-        own = edit.test_settings(self._cfg).get("nms") or {}
+        own = (edit.nms_settings(self._cfg) or {}).get("nms") or {}
         if "iou_threshold" not in own:
             raise UserError("This run's model has no NMS threshold, so leave --compare-nms out.")
         if beta is None and own.get("type") == "mmdet_diou.DIoUNMS":
@@ -80,34 +82,21 @@ class Predictor:
         size = self._cfg.test_dataloader.get("batch_size", 1)
         with ThreadPoolExecutor(size) as pool:
             for start in range(0, len(images), size):
-                decoded = list(pool.map(_decode, images[start : start + size]))
+                decoded = list(pool.map(self._decode, images[start : start + size]))
                 own, variants = self._forward(decoded, nms_variants or {})
                 for place, image in enumerate(decoded):
                     index = start + place
-                    others = {name: _as_detections(v[place], index) for name, v in variants.items()}
-                    yield Prediction(index, image.rgb, _as_detections(own[place], index), others)
+                    others = {name: from_instances(v[place], index) for name, v in variants.items()}
+                    yield Prediction(index, image.rgb, from_instances(own[place], index), others)
 
-    @torch.no_grad()
     def _forward(
         self, images: Sequence[ImageFile], nms_variants: NmsConfigs
     ) -> tuple[list[InstanceData], dict[str, list[InstanceData]]]:
-        model: Any = self._model
         batch = inference.image_batch(self._cfg, images)
-        if not nms_variants:
-            return [sample.pred_instances for sample in model.test_step(batch)], {}
-        own = edit.test_settings(self._cfg).nms
-        found = inference.predict_variants(model, batch, {**nms_variants, "": own})
+        found = inference.predict_variants(self._model, batch, {**nms_variants, "": None})
         return found.pop(""), found
 
-
-def _decode(image: ImageFile) -> _Decoded:
-    return _Decoded(**vars(image), rgb=image.read())
-
-
-def _as_detections(found: InstanceData, index: int) -> Detections:
-    return Detections(
-        boxes=found.bboxes.cpu().double().numpy(),
-        scores=found.scores.cpu().double().numpy(),
-        image_indices=np.full(len(found), index, np.int64),
-        labels=found.labels.cpu().long().numpy(),
-    )
+    def _decode(self, image: ImageFile) -> _Decoded:
+        if image.levels and self._levels:  # more than 8 bits: scale it as in training
+            image = ImageFile.open(image.path, levels=self._levels)
+        return _Decoded(**vars(image), rgb=image.read())

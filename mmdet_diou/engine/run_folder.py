@@ -1,110 +1,156 @@
-"""What a run keeps on disk, and the rules that keep two runs out of one folder."""
+"""What a run and a test keep on disk. Nothing here is slow to import."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from mmdet_diou.errors import UserError
-from mmdet_diou.files import PARTIAL_SUFFIX, write_json
+from mmdet_diou.files import read_json, work_dirs
+from mmdet_diou.output import FolderInUse, OutputFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 RECORD = "run.json"
 CONFIG = "config.py"
 HISTORY = "history.json"
 METRICS = "metrics.json"
 DETECTIONS = "detections.json"
+SCORED = "scored.json"
 LAST_CHECKPOINT = "last_checkpoint"
+
+NEW_RUN = "Name another --work-dir; load_from starts a new run from this one's weights."
+
+_RESULTS = (CONFIG, DETECTIONS, SCORED, METRICS)
+_RUN_FILES = (*_RESULTS, RECORD, HISTORY, LAST_CHECKPOINT, "train.log", "test.log")
+_NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)\.pth")
+_RECORD_KEYS = {1: ("threads", "data", "settings"), 2: ("threads", "amp", "fingerprint")}
+
+
+def default_work_dir(config: Path, data: Path | None) -> Path:
+    name = config.resolve().parent.name if config.name == CONFIG else config.stem
+    return work_dirs(data) / name
 
 
 def last_checkpoint(folder: Path) -> Path | None:
-    """The newest whole checkpoint, also after the folder was moved or its pointer was lost."""
+    """The newest checkpoint in ``folder`` itself, also where its pointer was lost."""
     pointer = folder / LAST_CHECKPOINT
-    named = Path(pointer.read_text("utf-8").strip() if pointer.exists() else "")
-    for path in (folder / named.name, named):
-        if path.is_file():
-            return path
-    numbered = [*folder.glob("epoch_*[0-9].pth"), *folder.glob("iter_*[0-9].pth")]
-    return max(numbered, key=lambda path: int(path.stem.rpartition("_")[2]), default=None)
+    named = pointer.read_text("utf-8", "replace").strip() if pointer.is_file() else ""
+    # mmengine writes the whole path, at which another run may lie by now.
+    if (inside := folder / PureWindowsPath(named).name).is_file():
+        return inside
+    if named and Path(named).is_file() and _kept_checkpoints_elsewhere(folder):
+        return Path(named)
+    steps = {int(m[1]): p for p in folder.glob("*.pth") if (m := _NUMBERED.fullmatch(p.name))}
+    return steps[max(steps)] if steps else None
+
+
+def _kept_checkpoints_elsewhere(folder: Path) -> bool:
+    """Format version 1 allowed the checkpoint hook an ``out_dir``."""
+    config = folder / CONFIG
+    return config.is_file() and b"out_dir='" in config.read_bytes()
 
 
 def find_checkpoint(path: str | Path) -> str:
     """A checkpoint's file or URL as it is, or the last checkpoint of a run's folder."""
-    if "://" in str(path) or Path(path).is_file():
+    if "://" in str(path):
         return str(path)
-    found = last_checkpoint(Path(path)) if Path(path).is_dir() else None
-    if found is None:
+    place = Path(path).expanduser()
+    found = last_checkpoint(place) if place.is_dir() else place
+    if found is None or not found.is_file():
         raise UserError(f"{path} is neither a checkpoint nor a run's folder that holds one.")
     return str(found)
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
-    """The settings and the data that the run in ``folder`` started with, if there is one."""
-    path = folder / RECORD
-    if not path.exists():
+    """What the run in ``folder`` started with, if there is one."""
+    path, cure = folder / RECORD, f"Restore it. Or: {NEW_RUN}"
+    if not path.is_file():
         return None
-    record = json.loads(path.read_bytes())
-    if record["format_version"] > FORMAT_VERSION:
+    version = read_json(path, cure, ["format_version"])["format_version"]
+    if version not in _RECORD_KEYS:
         raise UserError(f"{folder} was written by a newer mmdet-diou. Upgrade to open it.")
-    return record
+    return read_json(path, cure, _RECORD_KEYS[version])
 
 
-def is_taken(folder: Path) -> Path | None:
-    """A file in ``folder`` that a run or a test there would replace."""
-    paths = (folder / name for name in (CONFIG, HISTORY, METRICS, DETECTIONS))
-    return next(filter(Path.exists, paths), None)
+def record_beside(checkpoint: str) -> dict[str, Any]:
+    """For those that can do without it, since the checkpoint holds what matters."""
+    with suppress(UserError):
+        return read_record(Path(checkpoint).parent) or {}
+    return {}
 
 
-def _holds_results(folder: Path) -> bool:
-    return any(folder.glob("*.pth")) or (folder / METRICS).exists() or bool(last_checkpoint(folder))
+def allow_imports_of(file_of_a_run: str) -> None:
+    """The user's modules are also looked for where they lay when the run was trained."""
+    if folders := record_beside(file_of_a_run).get("code_folders"):
+        sys.path += [place for place in (str(Path.cwd()), *folders) if place not in sys.path]
 
 
-def _check_same_run(folder: Path, stored: Mapping[str, Any], record: Mapping[str, Any]) -> None:
-    cure = "Name another --work-dir; load_from starts a new run from this one's weights."
-    before, now = stored["settings"], record["settings"]
-    for key in sorted(before.keys() | now.keys()):
-        if before.get(key) != now.get(key):
-            raise UserError(
-                f"{folder} holds a run with {key} = {before.get(key)}, so it cannot go on with "
-                f"{now.get(key)}. {cure}"
-            )
-    if stored["data"] != record["data"]:
-        raise UserError(f"The data has changed since the run in {folder} began. {cure}")
+def read_metrics(folder: Path) -> dict[str, Any]:
+    cure = "Delete it, and --resume scores the run again."
+    return read_json(folder / METRICS, cure, ["test_split"])
+
+
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    cure = "Delete it: the run then goes on without its earlier curves."
+    return read_json(folder / HISTORY, cure) if (folder / HISTORY).exists() else []
+
+
+def run_output(
+    folder: Path, checkpoints: Iterable[str], data: Iterable[str | Path], resume: bool
+) -> OutputFolder:
+    """The guard of a run whose checkpoints' names fit the wildcards ``checkpoints``."""
+    checkpoints = list(checkpoints)
+
+    def unlisted(place: Path) -> list[str]:
+        weights = [path.name for pattern in checkpoints for path in place.glob(pattern)]
+        if (place / RECORD).is_file() and (place / CONFIG).is_file() and read_record(place):
+            return [*(name for name in _RUN_FILES if (place / name).exists()), *weights]
+        # What MMDetection's own tools began may be taken over, where that is asked for.
+        return [LAST_CHECKPOINT, *weights] if resume and (place / LAST_CHECKPOINT).exists() else []
+
+    return OutputFolder(
+        folder,
+        "run",
+        _RUN_FILES,
+        patterns=checkpoints,
+        option="--work-dir",
+        data=data,
+        unlisted=unlisted,
+    )
 
 
 @contextmanager
-def claimed(folder: Path, record: Mapping[str, Any], resume: bool) -> Iterator[None]:
-    """Hold ``folder`` for the run that ``record`` describes, unless that would lose another."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another process is training in {folder}.") from None
-    except (PermissionError, FileExistsError, NotADirectoryError) as error:
-        raise UserError(f"{folder} cannot hold a run: {error}. Name another --work-dir.") from error
-    with lock:
-        stored = read_record(folder)
-        if _holds_results(folder) and not resume:
-            raise UserError(
-                f"{folder} already holds a run. Add --resume to go on with it, or name another "
-                "--work-dir."
-            )
-        if stored is None and (taken := is_taken(folder)):
-            raise UserError(f"Training would overwrite {taken}. Name another --work-dir.")
-        if stored is not None and _holds_results(folder):
-            _check_same_run(folder, stored, record)
-        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
-        write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **record})
-        yield
+def test_output(folder: Path, data: Iterable[str | Path], inside: bool) -> Iterator[Path]:
+    """A folder for one test: ``folder``, or a new one in it if that is taken or ``inside``."""
+    data = list(data)
+
+    def guard(place: Path) -> OutputFolder:
+        return OutputFolder(place, "test", [*_RESULTS, "test.log"], option="--work-dir", data=data)
+
+    def is_taken() -> bool:
+        return any((folder / name).exists() for name in (*_RESULTS, RECORD))
+
+    with ExitStack() as held:
+        if not inside and not is_taken():
+            with suppress(FolderInUse):
+                held.enter_context(guard(folder))
+                if not is_taken():  # by a test that ended meanwhile
+                    yield folder
+                    return
+        yield held.enter_context(guard(new_folder(folder, "test"))).path
 
 
-def free_folder(parent: Path, name: str) -> Path:
-    """``parent/name``, or the first of ``name_2``, ``name_3``, … that does not exist."""
-    names = (name if number == 1 else f"{name}_{number}" for number in count(1))
-    return next(parent / name for name in names if not (parent / name).exists())
+def new_folder(parent: Path, name: str) -> Path:
+    """Make ``parent/name``, or the first free ``name_2``, ``name_3``, …: no two callers share."""
+    if parent.is_file():
+        raise UserError(f"{parent} is a file, not a folder. Name another.")
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in count(1):
+        with suppress(FileExistsError):
+            (path := parent / (name if number == 1 else f"{name}_{number}")).mkdir()
+            break
+    return path

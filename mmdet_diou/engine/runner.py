@@ -1,5 +1,6 @@
 """mmengine's Runner, made quiet, able to run on CPUs, and fit to be used often in one process."""
 
+import copy
 import os
 import sys
 import uuid
@@ -17,15 +18,20 @@ from mmengine.logging import MessageHub, MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapper
 from mmengine.registry import DefaultScope
+from mmengine.runner.checkpoint import _load_checkpoint_to_model
 from mmengine.visualization import Visualizer
 from torch import nn
 
-from mmdet_diou.config.typos import explained_build_errors
+from mmdet_diou.config.build_errors import explained_build_errors
+from mmdet_diou.engine import device as devices
+from mmdet_diou.engine.batches import RepeatableLoader, loader_defaults
 from mmdet_diou.engine.memory import keep_freed_memory
+from mmdet_diou.engine.weights import read_checkpoint
 from mmdet_diou.errors import UserError
+from mmdet_diou.upstream.versions import release
 
 
-def join_process_group(cfg: Config) -> None:
+def join_process_group(cfg: Config, device: str) -> None:
     """Join the other processes where torchrun, or the config's launcher, started several."""
     launcher = cfg.get("launcher", "none")
     if launcher == "none" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -34,7 +40,7 @@ def join_process_group(cfg: Config) -> None:
         return
     if launcher == "pytorch" and "RANK" not in os.environ:
         raise UserError("--launcher pytorch needs torchrun: use tools/dist_train.sh.")
-    if launcher == "pytorch" and get_device() == "cpu":
+    if launcher == "pytorch" and device != "cuda":
         torch.distributed.init_process_group("gloo")  # mmengine's own start assumes CUDA
     else:
         dist.init_dist(launcher, **cfg.get("env_cfg", {}).get("dist_cfg", {"backend": "nccl"}))
@@ -50,11 +56,32 @@ class _BFloat16OptimWrapper(OptimWrapper):
 
 
 class Runner(runner.Runner):
+    keeps_paths_relative = True  # read by our checkpoint hook
+
     def build_logger(self, log_level: Any = "INFO", *args: Any, **kwargs: Any) -> MMLogger:
         name = "train.log" if self._train_loop else "test.log"
         logger = super().build_logger(log_level, str(Path(self.work_dir, name)))
         del logger.handlers[0]  # the one that prints; the terminal gets a progress bar instead
         return logger
+
+    def build_log_processor(self, log_processor: Any) -> Any:
+        processor: Any = super().build_log_processor(log_processor)
+        if get_device() != "cuda":  # mmengine would start CUDA for this, if there is a GPU
+            processor._get_max_memory = lambda runner: 0
+        return processor
+
+    @staticmethod
+    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(dataloader, dict):
+            return dataloader
+        settings = {**loader_defaults(get_device()), **dataloader}
+        loader = runner.Runner.build_dataloader(settings, *args, **kwargs)
+        if not len(loader):
+            raise UserError(
+                f"{len(loader.dataset)} image(s) make no batch of {settings.get('batch_size')}. "  # type: ignore[arg-type]
+                "Lower the loader's batch_size, or remove its drop_last or its filter_cfg."
+            )
+        return RepeatableLoader(loader, dist.get_rank())
 
     def _log_env(self, env_cfg: dict) -> None:
         # mmengine's version starts compilers to ask for theirs, which takes longer than an epoch.
@@ -69,8 +96,7 @@ class Runner(runner.Runner):
         """The run writes its config itself, under one name and atomically."""
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
-        if self.cfg.get("channels_last"):
-            model.to(memory_format=torch.channels_last)
+        suit_to_device(model, self.cfg, get_device())
         if self.distributed and get_device() == "cpu":
             return MMDistributedDataParallel(
                 revert_sync_batchnorm(model),
@@ -79,16 +105,23 @@ class Runner(runner.Runner):
             )
         return super().wrap_model(model_wrapper_cfg, model)
 
+    @property
+    def mixes_precision(self) -> bool:
+        return bool(self.cfg.get("amp")) or self.cfg.optim_wrapper.get("type") == "AmpOptimWrapper"
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        if isinstance(optim_wrapper, dict) and (
-            self.cfg.get("amp") or optim_wrapper.get("type") == "AmpOptimWrapper"
-        ):
-            optim_wrapper = {**optim_wrapper, "type": "AmpOptimWrapper"}
-            if get_device() == "cpu":
-                optim_wrapper["type"] = _BFloat16OptimWrapper
-                for scaler_key in ("loss_scale", "dtype"):
-                    optim_wrapper.pop(scaler_key, None)
-        return super().build_optim_wrapper(optim_wrapper)
+        if not isinstance(optim_wrapper, dict):
+            return super().build_optim_wrapper(optim_wrapper)
+        settings, device = copy.deepcopy(optim_wrapper), get_device()
+        if device == "mps" or (device == "cpu" and release(torch) < (2, 4)):
+            settings.get("optimizer", {}).pop("fused", None)  # the same sums, which are not there
+        if self.mixes_precision:
+            if device == "mps":
+                raise UserError("Mixed precision needs CUDA or a CPU. Leave --amp out.")
+            settings["type"] = "AmpOptimWrapper" if device == "cuda" else _BFloat16OptimWrapper
+            for scaler_key in () if device == "cuda" else ("loss_scale", "dtype"):
+                settings.pop(scaler_key, None)
+        return super().build_optim_wrapper(settings)
 
     def _init_model_weights(self) -> None:
         if self._resume:
@@ -96,10 +129,23 @@ class Runner(runner.Runner):
         super()._init_model_weights()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
-        checkpoint = super().load_checkpoint(filename, *args, **kwargs)
-        # On resume mmengine would execute this entry as Python.
-        checkpoint.get("meta", {}).pop("config", None)
+        # Hooks expect a `state_dict`, which a file of bare weights lacks.
+        checkpoint = read_checkpoint(filename)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        _load_checkpoint_to_model(getattr(self.model, "module", self.model), checkpoint)
+        self._has_loaded = True
+        self.logger.info(f"Loaded {filename}")
+        checkpoint["meta"].pop("config", None)  # which mmengine would execute, on resume
         return checkpoint
+
+
+def suit_to_device(model: nn.Module, cfg: Config, device: str) -> None:
+    # On MPS, some versions of torch give wrong gradients in this layout.
+    if cfg.get("channels_last") and device != "mps":
+        model.to(memory_format=torch.channels_last)
+    # Only on CUDA is a copy that is not waited for known to be safe.
+    if preprocessor := getattr(model, "data_preprocessor", None):
+        preprocessor._non_blocking = device == "cuda"
 
 
 @contextmanager
@@ -113,17 +159,26 @@ def using_threads(cfg: Config) -> Iterator[None]:
 
 
 @contextmanager
-def open_runner(cfg: Config) -> Iterator[Runner]:
+def open_runner(cfg: Config, folder: Path, device: str) -> Iterator[Runner]:
     """A Runner that leaves no open log and none of mmengine's named singletons behind."""
     cfg = cfg.copy()
+    cfg.work_dir = str(folder)
     name = cfg.experiment_name = f"{cfg.get('experiment_name') or 'run'}_{uuid.uuid4().hex[:8]}"
     if cfg.get("visualizer"):
         cfg.visualizer = {**cfg.visualizer, "name": name}
     keep_freed_memory()
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
     try:
-        with using_threads(cfg), explained_build_errors():
+        with using_threads(cfg), devices.using(device), explained_build_errors():
             yield Runner.from_cfg(cfg)
+    except torch.cuda.OutOfMemoryError as error:
+        raise UserError(
+            "The GPU is out of memory. Lower train_dataloader.batch_size or the input's size, or "
+            "add --amp."
+        ) from error
     finally:
+        if torch.are_deterministic_algorithms_enabled() != was_deterministic:
+            torch.use_deterministic_algorithms(was_deterministic)
         for kind in (MMLogger, MessageHub, DefaultScope, Visualizer, *Visualizer.__subclasses__()):
             for key in [key for key in kind._instance_dict if key.startswith(name)]:
                 for handler in getattr(kind._instance_dict.pop(key), "handlers", ()):

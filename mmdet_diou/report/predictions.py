@@ -1,10 +1,10 @@
 """A run's boxes on the user's images: pictures, and COCO results with their image list."""
 
+import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,18 @@ from PIL import Image
 
 from mmdet_diou.annotations import Annotations, Detections, write_coco_results
 from mmdet_diou.annotations.images import ImageFile
+from mmdet_diou.engine import device as devices
+from mmdet_diou.engine.run_folder import find_checkpoint, new_folder
 from mmdet_diou.errors import UserError
-from mmdet_diou.files import atomic_writer
+from mmdet_diou.files import atomic_writer, work_dirs, write_text
 from mmdet_diou.report import nms_comparison
 from mmdet_diou.report.drawing import class_colour, draw_boxes
-from mmdet_diou.report.prediction_folder import PredictionFolder, unread_photos
+from mmdet_diou.report.prediction_folder import (
+    IMAGE_LIST,
+    find_images,
+    prediction_output,
+    unread_photos,
+)
 
 if TYPE_CHECKING:
     from mmdet_diou.engine.predictor import Prediction, Predictor
@@ -40,73 +47,85 @@ class Predictions:
     detections: Detections
     comparison: nms_comparison.NMSComparison | None
     skipped: list[Path]  # photos in the given folders whose format is not read
+    folder: Path
+    device: str
 
 
 def predict(
     run: str | Path,
     images: Iterable[str | Path],
-    out: str | Path,
+    out: str | Path | None = None,
     score_threshold: float = 0.3,
     compare_nms: bool = False,
     beta: float | None = None,
     on_progress: Callable[[int, int], object] = lambda done, total: None,
+    device: str = "auto",
 ) -> Predictions:
     """Detect objects in ``images``, which are files or folders, and save the outcome in ``out``.
 
     Args:
+        out: by default a new ``work_dirs/predictions``.
         score_threshold: the lowest score that is drawn. The results file holds every detection.
         compare_nms: also draw plain NMS beside DIoU-NMS, and save the results of each.
         beta: of DIoU-NMS in that comparison.
+        device: ``auto``, ``cpu``, ``cuda`` or ``mps``.
     """
     if not 0 <= score_threshold <= 1:
         raise UserError(f"The score threshold must be from 0 to 1, not {score_threshold}.")
     if beta is not None and not compare_nms:
         raise UserError("--beta sets the DIoU-NMS of --compare-nms, so add that option.")
-    folder = PredictionFolder(Path(out))
-    given = list(map(Path, images))
-    named = folder.find_images(given)
-    if not named:
-        raise UserError("Name at least one image, or a folder of them.")
+    find_checkpoint(run)
+    devices.check_name(device)
+    given = [
+        Path(path).expanduser() for path in ([images] if isinstance(images, str | Path) else images)
+    ]
+    place = None if out is None else Path(out).expanduser()
+    named = find_images(given, place)
     with ThreadPoolExecutor() as pool:
-        files = list(pool.map(partial(ImageFile.open, decode=True), named))
+        files = list(pool.map(lambda path: ImageFile.open(path, decode=True), named))
     pictures = list(named.values())
 
     # Only now, so that a mistyped path is reported without the wait for torch.
     from mmdet_diou.engine.predictor import Predictor
 
-    predictor = Predictor(run)
+    predictor = Predictor(run, device)
     variants = predictor.plain_and_diou_nms(beta) if compare_nms else {}
     subfolders = [PICTURES, COMPARISONS] if variants else [PICTURES]
-    outputs = [RESULTS, *(VARIANT_RESULTS[name] for name in variants)]
+    outputs = [IMAGE_LIST, RESULTS, *(VARIANT_RESULTS[name] for name in variants)]
     outputs += [f"{subfolder}/{name}" for subfolder in subfolders for name in pictures]
     truth = _unlabelled(files, predictor)
-    folder.claim(outputs, _image_list(truth, pictures, {"run": str(run), "nms_compared": variants}))
+    folder = place or new_folder(work_dirs(*given), "predictions")
 
     def save_pictures(one: "Prediction") -> None:
         name = pictures[one.index]
-        _save(_draw(one, predictor.classes, score_threshold), folder.path / PICTURES / name)
-        if variants:
-            titles = ("Plain NMS", f"DIoU-NMS, beta {variants['diou']['beta']:g}")
+        _save(_draw(one, predictor.classes, score_threshold), folder / PICTURES / name)
+        if compared := variants.get("diou"):
+            titles = ("Plain NMS", f"DIoU-NMS, beta {compared['beta']:g}")
             both = nms_comparison.compare_nms(**one.variants, score_threshold=score_threshold)
             drawn = both.draw(one.rgb, one.index, predictor.classes, titles)
-            _save(Image.fromarray(drawn), folder.path / COMPARISONS / name)
+            _save(Image.fromarray(drawn), folder / COMPARISONS / name)
 
-    own_parts, variant_parts = [], []
-    for one in _handled_in_background(save_pictures, predictor.predict(files, variants)):
-        own_parts.append(one.found)
-        variant_parts.append(one.variants)
-        on_progress(one.index + 1, len(files))
+    with prediction_output(folder, outputs) as guard:
+        guard.clear()
+        info = {"run": str(run), "nms_compared": variants}
+        # In ASCII, since pycocotools opens it in the locale's encoding.
+        write_text(folder / IMAGE_LIST, json.dumps(_image_list(truth, pictures, info), indent=2))
+        own_parts, variant_parts = [], []
+        for one in _handled_in_background(save_pictures, predictor.predict(files, variants)):
+            own_parts.append(one.found)
+            variant_parts.append(one.variants)
+            on_progress(one.index + 1, len(files))
 
-    found = _joined(own_parts)
-    write_coco_results(folder.path / RESULTS, found, truth)
-    sides = {name: _joined([part[name] for part in variant_parts]) for name in variants}
-    for name, side in sides.items():
-        write_coco_results(folder.path / VARIANT_RESULTS[name], side, truth)
+        found = Detections.merge(own_parts)
+        write_coco_results(folder / RESULTS, found, truth)
+        sides = {name: Detections.merge(part[name] for part in variant_parts) for name in variants}
+        for name, side in sides.items():
+            write_coco_results(folder / VARIANT_RESULTS[name], side, truth)
     comparison = (
         nms_comparison.compare_nms(**sides, score_threshold=score_threshold) if sides else None
     )
-    skipped = unread_photos(given)
-    return Predictions(list(named), pictures, predictor.classes, found, comparison, skipped)
+    about = unread_photos(given), folder, devices.describe(predictor.device)
+    return Predictions(list(named), pictures, predictor.classes, found, comparison, *about)
 
 
 def _handled_in_background(
@@ -140,12 +159,6 @@ def _save(picture: Image.Image, path: Path) -> None:
     with atomic_writer(path) as stream:
         # Subsampling the colours would smear thin lines.
         picture.save(stream, "JPEG", quality=90, subsampling=0)
-
-
-def _joined(parts: Sequence[Detections]) -> Detections:
-    columns = zip(*((p.boxes, p.scores, p.image_indices, p.labels) for p in parts), strict=True)
-    boxes, scores, image_indices, labels = map(np.concatenate, columns)
-    return Detections(boxes, scores, image_indices, labels)
 
 
 def _unlabelled(files: Sequence[ImageFile], predictor: "Predictor") -> Annotations:

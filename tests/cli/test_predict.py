@@ -188,9 +188,9 @@ def test_a_folder_that_is_no_run_is_named(photos, tmp_path):
         command("predict", photos, photos, "--out", tmp_path / "out")
 
 
-def test_a_picture_that_cannot_be_saved_fails_the_command(run, photos, tmp_path):
+def test_a_file_in_the_place_of_the_pictures_is_named(run, photos, tmp_path):
     (tmp_path / "pictures").write_text("a file in the folder's place")
-    with pytest.raises(OSError, match="pictures"):
+    with pytest.raises(UserError, match="pictures"):
         command("predict", run, photos, "--out", tmp_path)
 
 

@@ -1,10 +1,11 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
 
-from mmdet_diou.engine import run_folder
+from mmdet_diou.engine import commands, run_folder
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -38,3 +39,35 @@ def interrupt_at(step):
             raise Interrupted
 
     return on_progress
+
+
+# YOLOv3 at its narrowest, which takes a step in milliseconds and keeps every box.
+TINY = {
+    "train_cfg.max_epochs": 1,
+    "fit_to_data.input_pixels": 96 * 96,
+    "model.backbone.stem_channels": 1,
+    "model.backbone.base_channels": 1,
+    "model.neck.in_channels": [8, 4, 2],
+    "model.neck.out_channels": [2, 2, 2],
+    "model.bbox_head.in_channels": [2, 2, 2],
+    "model.bbox_head.out_channels": [2, 2, 2],
+    "model.test_cfg.final_score_thr": 1e-9,
+    "model.test_cfg.max_per_img": 20,
+}
+
+
+def train_tiny(data, folder, options=None, **more):
+    return commands.train("yolov3_ciou_mini", data, folder, options=TINY | (options or {}), **more)
+
+
+def score_tiny(checkpoint, data, folder, options=None, **more):
+    options = TINY | (options or {})
+    return commands.test("yolov3_ciou_mini", checkpoint, data, folder, options=options, **more)
+
+
+def read(path):
+    return json.loads(path.read_bytes())
+
+
+def content(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -3,13 +3,13 @@ import math
 
 import pytest
 
-from mmdet_diou.config import catalog
+from mmdet_diou.config.find import shipped
 from mmdet_diou.config.load import load_config
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
 from mmdet_diou.engine import run
 
-FULL_SIZE = [name for name in catalog.shipped() if name.endswith(("_voc", "_coco"))]
+FULL_SIZE = [name for name in shipped() if name.endswith(("_voc", "_coco"))]
 
 
 @pytest.fixture(scope="module")

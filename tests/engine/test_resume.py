@@ -69,8 +69,7 @@ def test_workers_draw_new_augmentation_each_epoch(shapes_folder, tmp_path):
 
     workers = {"train_dataloader.num_workers": 1, "train_dataloader.persistent_workers": True}
     cfg = resolve("ssd_ciou_mini", shapes_folder, {"train_cfg.max_epochs": 2, **workers})
-    cfg.work_dir = str(tmp_path)
-    with run.open_runner(cfg) as runner:
+    with run.open_runner(cfg, tmp_path, "cpu") as runner:
         runner.register_hook(Record())
         runner.train()
     assert flips[0] != flips[1]
@@ -78,7 +77,10 @@ def test_workers_draw_new_augmentation_each_epoch(shapes_folder, tmp_path):
 
 def test_two_processes_cannot_train_in_one_folder(shapes_folder, tmp_path):
     cfg = resolve("ssd_ciou_mini", shapes_folder)
-    with run_folder.claimed(tmp_path, {}, False), pytest.raises(UserError, match="Another process"):
+    with (
+        run_folder.run_output(tmp_path, [], [], False),
+        pytest.raises(UserError, match="Another process"),
+    ):
         run.train(cfg, tmp_path)
 
 

@@ -10,11 +10,13 @@ from mmengine.logging import MessageHub, MMLogger
 from mmengine.runner import Runner
 
 from mmdet_diou.annotations import open_dataset, read_detections
-from mmdet_diou.config import catalog, edit
+from mmdet_diou.config import edit
 from mmdet_diou.config.binding import reported_truth
+from mmdet_diou.config.find import find
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine import inference, run
+from mmdet_diou.engine import run
+from mmdet_diou.engine.weights import read_checkpoint
 from mmdet_diou.errors import Diverged, UserError
 from mmdet_diou.evaluation import evaluate
 from tests.engine.support import last_weights
@@ -49,20 +51,20 @@ def test_a_run_learns_and_its_files_agree(trained, data):
 
 def test_a_checkpoint_keeps_its_anchors_and_classes_on_other_data(trained, shapes_folder, tmp_path):
     cfg, folder, _ = trained
-    meta = inference.read_checkpoint(folder)["meta"]
+    meta = read_checkpoint(folder)["meta"]
     assert resolve("yolov3_ciou_mini", shapes_folder).model != cfg.model
     assert resolve("yolov3_ciou_mini", shapes_folder, trained=meta).model == cfg.model
 
 
 def test_testing_the_saved_config_repeats_the_score(trained, tmp_path):
     _, folder, metrics = trained
-    checkpoint = inference.read_checkpoint(folder)
+    checkpoint = read_checkpoint(folder)
     cfg = resolve(folder / "config.py", trained=checkpoint["meta"])
     assert run.test(cfg, checkpoint, tmp_path)["per_class"] == metrics["per_class"]
 
 
 def test_another_models_checkpoint_is_refused(trained, data, tmp_path):
-    checkpoint = inference.read_checkpoint(trained[1])
+    checkpoint = read_checkpoint(trained[1])
     with pytest.raises(UserError, match="does not fit this config's model"):
         run.test(resolve("ssd_ciou_mini", data, trained=checkpoint["meta"]), checkpoint, tmp_path)
 
@@ -89,8 +91,8 @@ def test_nms_variants_equal_tests_of_their_own(detector, shapes_folder, tmp_path
     found = run.detect(cfg, tmp_path, variants)
     assert not np.array_equal(found["diou"].boxes, found["plain"].boxes)
     for name, nms in variants.items():
-        edit.test_settings(cfg).nms = nms
-        run.test(cfg, inference.read_checkpoint(tmp_path), tmp_path / name)
+        edit.nms_settings(cfg).nms = nms
+        run.test(cfg, read_checkpoint(tmp_path), tmp_path / name)
         saved = read_detections(tmp_path / name / "detections.json", reported_truth(cfg))
         np.testing.assert_allclose(found[name].boxes, saved.boxes, atol=1e-4)
 
@@ -100,7 +102,7 @@ def test_a_folder_with_a_run_is_not_overwritten(trained, data):
     before = {path: path.read_bytes() for path in folder.glob("[!.]*.*")}
     with pytest.raises(UserError, match="already holds a run"):
         run.train(cfg, folder)
-    with pytest.raises(UserError, match=r"loss_bbox\..*cannot go on"):
+    with pytest.raises(UserError, match=r"cannot go on.*loss_bbox\."):
         run.train(resolve("yolov3_iou_mini", data, {"train_cfg.max_epochs": 12}), folder, True)
     assert run.train(cfg, folder, resume=True) == metrics
     assert before == {path: path.read_bytes() for path in folder.glob("[!.]*.*")}
@@ -112,7 +114,7 @@ def test_moved_data_resumes_and_changed_data_does_not(trained, data, tmp_path):
     cfg = resolve("yolov3_ciou_mini", moved, {"train_cfg.max_epochs": 12})
     assert run.train(cfg, folder, resume=True) == metrics
     shutil.copy(moved / "JPEGImages/train_0001.jpg", moved / "JPEGImages/train_0000.jpg")
-    with pytest.raises(UserError, match="data has changed"):
+    with pytest.raises(UserError, match="the training images changed"):
         run.train(cfg, folder, resume=True)
 
 
@@ -162,7 +164,7 @@ def test_runs_in_one_process_leave_nothing_behind(shapes_folder, tmp_path):
 
 
 def test_a_shipped_config_trains_under_mmengines_own_runner(shapes_folder, tmp_path):
-    cfg = Config.fromfile(catalog.find("ssd_diou_mini"))
+    cfg = Config.fromfile(find("ssd_diou_mini"))
     for stage in ("train", "val", "test"):
         cfg[f"{stage}_dataloader"].dataset.data_root = str(shapes_folder)
     cfg.merge_from_dict({**SHORT, "work_dir": str(tmp_path), "model.bbox_head.num_classes": 3})

@@ -1,12 +1,11 @@
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmdet_diou.errors import UserError
-from mmdet_diou.report.prediction_folder import PredictionFolder, _distinct_pictures
+from mmdet_diou.report.prediction_folder import _distinct_pictures, find_images, prediction_output
 
 
 def touch(folder, *names):
@@ -16,18 +15,19 @@ def touch(folder, *names):
 
 
 def predict_into(out, *files):
-    PredictionFolder(out).claim(files, {"info": {}})
-    touch(out, *files)
+    with prediction_output(out, ["images.json", *files]) as guard:
+        guard.clear()
+        touch(out, "images.json", *files)
 
 
 def contents(folder):
-    return {p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()}
+    return {p.relative_to(folder).as_posix() for p in folder.rglob("*.j*") if "/." not in str(p)}
 
 
 def test_folders_are_searched_at_any_depth_and_each_image_comes_once(tmp_path):
     touch(tmp_path, "a/x.JPG", "a/deep/y.png", "a/notes.txt", "a/._x.JPG", "b/x.jpg", "c/no_suffix")
     given = [tmp_path / name for name in ("a", "b/x.jpg", "b/../a/x.JPG", "c/no_suffix")]
-    assert PredictionFolder(tmp_path / "out").find_images(given) == {
+    assert find_images(given, tmp_path / "out") == {
         tmp_path / "a/x.JPG": "x.jpg",
         tmp_path / "a/deep/y.png": "deep/y.jpg",
         tmp_path / "b/x.jpg": "x_2.jpg",
@@ -48,13 +48,12 @@ def test_no_two_pictures_share_a_name_in_any_case(names):
 
 def test_a_wrong_path_is_named(tmp_path):
     touch(tmp_path, "photo.jpg", "empty/notes.txt")
-    folder = PredictionFolder(tmp_path / "out")
     with pytest.raises(UserError, match=r"Did you mean 'photo\.jpg'"):
-        folder.find_images([tmp_path / "foto.jpg"])
+        find_images([tmp_path / "foto.jpg"], None)
     with pytest.raises(UserError, match="holds no image"):
-        folder.find_images([tmp_path / "empty"])
+        find_images([tmp_path / "empty"], None)
     with pytest.raises(UserError, match="is a file"):
-        PredictionFolder(tmp_path / "photo.jpg")
+        find_images([tmp_path], tmp_path / "photo.jpg")
 
 
 @pytest.mark.parametrize("name", ["pictures/a.jpg", "detections.json", "images.json"])
@@ -76,18 +75,14 @@ def test_a_prediction_replaces_the_last_and_leaves_the_rest(tmp_path):
 def test_earlier_pictures_are_no_input(tmp_path):
     touch(tmp_path, "a.jpg")
     predict_into(tmp_path, "pictures/a.jpg")
-    folder = PredictionFolder(tmp_path)
-    assert list(folder.find_images([tmp_path])) == [tmp_path / "a.jpg"]
+    assert list(find_images([tmp_path], tmp_path)) == [tmp_path / "a.jpg"]
     with pytest.raises(UserError, match="would be replaced"):
-        folder.find_images([tmp_path / "pictures/a.jpg"])
+        find_images([tmp_path / "pictures/a.jpg"], tmp_path)
 
 
-def test_an_edited_list_removes_nothing_outside_the_folder(tmp_path):
-    touch(tmp_path, "mine.jpg")
+def test_the_releases_list_is_adopted_and_removes_nothing_outside_the_folder(tmp_path):
+    touch(tmp_path, "mine.jpg", "out/pictures/old.jpg")
+    listed = ["images.json", "pictures/old.jpg", "../mine.jpg", str(tmp_path / "mine.jpg")]
+    (tmp_path / "out/images.json").write_text(json.dumps({"info": {"mmdet_diou_files": listed}}))
     predict_into(tmp_path / "out")
-    listed = Path(tmp_path, "out/images.json")
-    edited = json.loads(listed.read_bytes())
-    edited["info"]["mmdet_diou_files"] += ["../mine.jpg", str(tmp_path / "mine.jpg")]
-    listed.write_text(json.dumps(edited))
-    predict_into(tmp_path / "out")
-    assert (tmp_path / "mine.jpg").exists()
+    assert contents(tmp_path) == {"mine.jpg", "out/images.json"}

@@ -12,7 +12,8 @@ import pytest
 
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.engine import inference, run
+from mmdet_diou.engine import run
+from mmdet_diou.engine.weights import read_checkpoint
 from tests.engine.support import REPOSITORY, command, python
 
 
@@ -88,7 +89,7 @@ def test_two_processes_train_and_score_with_an_empty_batch_on_one(detector, tmp_
     assert done.returncode == 0, done.stderr
     assert {entry.name for entry in tmp_path.iterdir()} == {"data", "run"}
 
-    checkpoint = inference.read_checkpoint(tmp_path / "run")
+    checkpoint = read_checkpoint(tmp_path / "run")
     assert checkpoint["meta"]["iter"] == 6
     run.test(
         resolve(tmp_path / "run/config.py", trained=checkpoint["meta"]),

@@ -24,7 +24,8 @@ class RepeatableEpochsHook(Hook):
         seed = int(entropy.generate_state(1)[0]) >> 1  # mmengine adds worker numbers to it
         set_random_seed(seed)
 
-        # Workers start anew each epoch, and with the run's seed would replay one augmentation.
+        # Under mmengine's own Runner, workers start each epoch with the run's seed, and so would
+        # replay one augmentation.
         loader = runner.train_dataloader
         if getattr(loader.worker_init_fn, "func", None) is worker_init_fn:
             loader.worker_init_fn = partial(loader.worker_init_fn, seed=seed)

@@ -1,7 +1,8 @@
 """Follow a run: report its progress, keep its history, and stop it when it diverges."""
 
-import json
 import math
+import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from mmdet_diou.datasets.metrics import HEADLINE_SCORES, own_metric
-from mmdet_diou.engine.run_folder import HISTORY
+from mmdet_diou.engine.run_folder import HISTORY, read_history
 from mmdet_diou.errors import Diverged
 from mmdet_diou.files import write_json
 
@@ -19,42 +20,51 @@ OnProgress = Callable[[int, int], None]
 
 
 class WatchHook(Hook):
+    """The history has an entry for each epoch; in a run by steps, for each validation interval."""
+
     # Before the checkpoint, so that the history is never behind the epoch that a run resumes from.
     priority = "LOW"
 
     def __init__(self, on_progress: OnProgress | None) -> None:
         self._report = on_progress or (lambda done, total: None)
-        self._losses: list[float] = []
+        self._terms: defaultdict[str, list[float]] = defaultdict(list)
         self._history: list[dict[str, Any]] = []
 
     def before_train(self, runner: Runner) -> None:
-        path = Path(runner.work_dir, HISTORY)
-        if runner.epoch and path.exists():
-            self._history = [e for e in json.loads(path.read_bytes()) if e["epoch"] <= runner.epoch]
+        if runner.iter:
+            entries = read_history(Path(runner.work_dir))
+            self._history = [e for e in entries if e["epoch"] <= _epochs(runner, runner.iter)]
         self._report(runner.iter, runner.max_iters)
-
-    def before_train_epoch(self, runner: Runner) -> None:
-        self._losses.clear()
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        loss = outputs["loss"].item()
-        if not math.isfinite(loss):
-            raise Diverged(f"the loss is {loss}", runner.iter, runner.work_dir)
-        self._losses.append(loss)
+        terms = {name: value.item() for name, value in outputs.items() if "loss" in name}
+        if not math.isfinite(terms["loss"]):
+            raise Diverged(f"the loss is {terms['loss']}", runner.iter, runner.work_dir)
+        for name, value in terms.items():
+            self._terms[name].append(value)
+        loop: Any = runner.train_loop
+        if not isinstance(loop, EpochBasedTrainLoop) and (runner.iter + 1) % loop.val_interval == 0:
+            self._add_entry(runner, runner.iter + 1)
         self._report(runner.iter + 1, runner.max_iters)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        if self._losses:
-            loss = math.fsum(self._losses) / len(self._losses)
-            self._history.append({"epoch": runner.epoch + 1, "loss": loss})
-            self._save(runner)
+        self._add_entry(runner, runner.iter)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        runner.message_hub.update_info("validated_at", runner.iter, resumed=False)
+        self._add_entry(runner, runner.iter)
         scores = own_metric(runner.val_evaluator).scores
         if self._history and scores:
             self._history[-1] |= {key: scores[key] for key in HEADLINE_SCORES}
+            self._save(runner)
+
+    def _add_entry(self, runner: Runner, steps: int) -> None:
+        if self._terms:
+            means = {name: statistics.fmean(values) for name, values in self._terms.items()}
+            self._history.append({"epoch": _epochs(runner, steps), **means})
+            self._terms.clear()
             self._save(runner)
 
     def after_test_iter(self, runner: Runner, batch_idx: int, **batch: Any) -> None:
@@ -64,6 +74,21 @@ class WatchHook(Hook):
     @master_only
     def _save(self, runner: Runner) -> None:
         write_json(Path(runner.work_dir, HISTORY), self._history)
+
+
+def _epochs(runner: Runner, steps: int) -> float:
+    whole, rest = divmod(steps, len(runner.train_dataloader))
+    return round(steps / len(runner.train_dataloader), 4) if rest else whole
+
+
+class StampHook(Hook):
+    """Add to the ``meta`` of every checkpoint, whichever hook saves it."""
+
+    def __init__(self, meta: dict[str, Any]) -> None:
+        self._meta = meta
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        checkpoint["meta"].update(self._meta)
 
 
 class ValidateOnResumeHook(Hook):

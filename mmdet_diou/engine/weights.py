@@ -1,0 +1,71 @@
+"""Read a checkpoint, and see how well it fits a model."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.logging import MMLogger
+from mmengine.runner import CheckpointLoader
+from torch import nn
+
+from mmdet_diou.engine import run_folder
+from mmdet_diou.errors import UserError
+
+Checkpoint = dict[str, Any]
+
+# A head for other classes leaves a few percent unfilled, which is what fine-tuning is.
+_WELL_FILLED = 0.9
+_LAYER_OF_THE_BODY = re.compile(r"(backbone|neck|encoder|decoder)\..*\.\d+\..*weight")
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    """With ``state_dict`` and ``meta``, also where the file holds bare weights."""
+    quiet = MMLogger("checkpoint", log_level="ERROR")
+    content = CheckpointLoader.load_checkpoint(run_folder.find_checkpoint(path), "cpu", quiet)
+    weights = content.get("state_dict", content) if isinstance(content, dict) else None
+    if not isinstance(weights, dict) or not any(map(torch.is_tensor, weights.values())):
+        raise UserError(f"{path} holds no state_dict. Name a checkpoint of MMDetection's.")
+    return (
+        {"meta": {}, **content} if "state_dict" in content else {"meta": {}, "state_dict": content}
+    )
+
+
+def _unwrapped(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix("module."): value for key, value in checkpoint["state_dict"].items()}
+
+
+def load_weights(model: nn.Module, checkpoint: Mapping[str, Any], name: object) -> None:
+    """Unlike mmengine, refuse weights that leave a part at random, or are a deeper model's."""
+    try:
+        outcome = model.load_state_dict(_unwrapped(checkpoint), strict=False)
+        # What a loss keeps has no bearing on the boxes, and nor has a head too many.
+        missing = [key for key in outcome.missing_keys if ".loss_" not in key]
+        spare = [key for key in outcome.unexpected_keys if _LAYER_OF_THE_BODY.fullmatch(key)]
+        reasons = [*(f"it has no {k}" for k in missing), *(f"the model has no {k}" for k in spare)]
+    except RuntimeError as error:
+        reasons = [str(error).splitlines()[1].strip()]
+    if reasons:
+        raise UserError(f"{name} does not fit this config's model: {reasons[0]}")
+
+
+def filling_notes(model: nn.Module, checkpoint: Mapping[str, Any], name: object) -> list[str]:
+    """What to say of weights that a run starts from. mmengine skips those that do not fit."""
+    weights = _unwrapped(checkpoint)
+    sizes = {key: own.numel() for key, own in model.named_parameters()}
+    unfilled = [
+        key
+        for key, own in model.named_parameters()
+        if getattr(weights.get(key), "shape", None) != own.shape
+    ]
+    if len(unfilled) == len(sizes):
+        raise UserError(
+            f"load_from {name} fills nothing of this model: it has {next(iter(weights))}, where "
+            f"the model has {unfilled[0]}. A backbone's weights go in model.backbone.init_cfg."
+        )
+    share = 1 - sum(sizes[key] for key in unfilled) / sum(sizes.values())
+    if share >= _WELL_FILLED:
+        return []
+    parts = ", ".join(dict.fromkeys(key.partition(".")[0] for key in unfilled))
+    return [f"load_from fills only {share:.0%} of the model. Weights start anew in: {parts}."]
