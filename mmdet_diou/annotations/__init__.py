@@ -1,9 +1,8 @@
-"""VOC, COCO and detection files, read into one in-memory form. Needs no torch."""
+"""VOC, COCO, YOLO and detection files, read into one in-memory form. Needs no torch."""
 
 from mmdet_diou.annotations.dataset import Dataset, open_dataset
-from mmdet_diou.annotations.export import write_coco_results, write_voc_results
 from mmdet_diou.annotations.forms import Annotations, Detections
-from mmdet_diou.annotations.results import read_detections
+from mmdet_diou.annotations.results import read_detections, write_coco_results, write_voc_results
 
 __all__ = [
     "Annotations",

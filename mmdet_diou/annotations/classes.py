@@ -32,6 +32,12 @@ def case_conflicts(found: ClassFiles, wanted: Sequence[str] = ()) -> list[Proble
     ]
 
 
+def distinct_names(numbered: Sequence[tuple[str, int | str]]) -> dict[str, int | str]:
+    """Each class with its id. Two of one name stay apart, as ``crane (1)`` and ``crane (2)``."""
+    uses = Counter(name for name, _ in numbered)
+    return {name if uses[name] == 1 else f"{name} ({id_})": id_ for name, id_ in numbered}
+
+
 def as_class_names(classes: str | Sequence[str]) -> tuple[str, ...]:
     """A lone string is one class: ``("cat")`` in a config is a string, not a tuple."""
     given = [classes] if isinstance(classes, str) else classes
@@ -64,5 +70,6 @@ def relabel(
         classes=tuple(classes),
         category_ids=tuple(ids.get(name, name) for name in classes),
         labels=labels,
+        image_sizes=annotations.image_sizes.copy(),
         unlisted=tuple((name, id_) for name, id_ in ids.items() if name not in positions),
     ).select_objects(labels >= 0)

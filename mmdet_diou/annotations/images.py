@@ -3,17 +3,24 @@
 import os
 import struct
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from mmdet_diou.annotations import pixels
 from mmdet_diou.annotations.forms import Annotations, Problem, raise_fatal
-from mmdet_diou.annotations.reading import BadFile
+from mmdet_diou.annotations.memory import remembered_for_each
+from mmdet_diou.annotations.pixels import Levels
+from mmdet_diou.annotations.reading import BadFile, read_each
 
 # What each EXIF orientation asks a viewer to do. From 5 on, width and height change places.
 _TURNS = {
@@ -28,6 +35,9 @@ _TURNS = {
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 # How far outside a box may reach before that says anything: tools differ on VOC's first pixel.
 BORDER_TOLERANCE = 1.0
+# Of a deep image, until it or its set has been measured.
+_UNMEASURED = (0.0, 0.0)
+_FILES_PER_TASK = 128
 
 
 @dataclass(frozen=True)
@@ -38,51 +48,64 @@ class ImageFile:
     width: int
     height: int
     orientation: int = 1  # the EXIF orientation that is applied on reading
-    levels: tuple[float, float] | None = None  # black and white, where it has more than 8 bits
+    levels: Levels | None = None  # black and white, where it has more than 8 bits
 
     @classmethod
     def open(
-        cls,
-        path: str | os.PathLike[str],
-        decode: bool = False,
-        levels: tuple[float, float] | None = None,
+        cls, path: str | os.PathLike[str], decode: bool = False, levels: Levels | None = None
     ) -> "ImageFile":
-        """The image upright, as a viewer shows it. ``decode`` proves that all of it is there."""
-        try:
-            with Image.open(path) as image:
-                width, height = image.size
-                orientation = _orientation(image)
-                if decode:
-                    image.draft(None, (1, 1))  # a JPEG decodes far faster at an eighth of its size
-                    image.load()
-        except _DECODING_ERRORS as error:
-            raise _unreadable(path, error) from None
-        if orientation >= 5:
-            width, height = height, width
-        return cls(Path(path), width, height, orientation)
+        """The image upright, as a viewer shows it. ``decode`` proves that all of it is there.
+
+        An image of more than 8 bits gets ``levels``, or else those that suit it alone.
+        """
+        width, height, orientation, is_deep = _describe(os.fspath(path), decode)
+        if is_deep and not levels:
+            levels = pixels.levels_of([_value_range(os.fspath(path))])
+        return cls(Path(path), width, height, orientation, levels if is_deep else None)
 
     def as_stored(self) -> "ImageFile":
         """The image as a tool that knows no EXIF shows it."""
         if self.orientation >= 5:
-            return ImageFile(self.path, self.height, self.width)
+            return replace(self, width=self.height, height=self.width, orientation=1)
         return replace(self, orientation=1)
 
     def read(self) -> NDArray[np.uint8]:
         """Height × width × 3, RGB."""
-        try:
-            with Image.open(self.path) as stored:
-                image: Image.Image = stored
-                if self.orientation in _TURNS:
-                    image = image.transpose(_TURNS[self.orientation])
-                if image.mode.startswith("I"):  # converting would clip 16-bit grey to white
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-        except _DECODING_ERRORS as error:
-            raise _unreadable(self.path, error) from None
+        with _opened(self.path) as image:
+            if self.levels:
+                deep = pixels.deep_pixels(image, self.path)
+                image = Image.fromarray(pixels.to_bytes(deep, self.levels))
+            if self.orientation in _TURNS:
+                image = image.transpose(_TURNS[self.orientation])
+            return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-# What is known of each file, so that splits that share images open each once.
-Opened = dict[Path, ImageFile | Problem]
+@contextmanager
+def _opened(path: Path | str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except _DECODING_ERRORS as error:
+        cause = getattr(error, "strerror", None) or error
+        if isinstance(error, Image.UnidentifiedImageError):
+            cause = "it is in no known image format, or has a kind of pixel that is not read"
+        raise BadFile(path, f"the image is unreadable: {cause}. Replace or remove it.") from None
+
+
+def _describe(path: str, decode: bool) -> list[int]:
+    """The upright width and height, the orientation, and whether it has more than 8 bits."""
+    with _opened(path) as image:
+        width, height = image.size
+        orientation, is_deep = _orientation(image), pixels.is_deep(image)
+        if decode:
+            image.draft(None, (1, 1))  # a JPEG decodes far faster at an eighth of its size
+            image.load()
+    return [*((height, width) if orientation >= 5 else (width, height)), orientation, is_deep]
+
+
+def _value_range(path: str) -> list[float]:
+    with _opened(path) as image:
+        return pixels.value_range(pixels.deep_pixels(image, path))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -96,11 +119,40 @@ def _orientation(image: Image.Image) -> int:
     return int(orientation) if orientation in _TURNS else 1
 
 
-def _unreadable(path: str | os.PathLike[str], error: Exception) -> BadFile:
-    cause = getattr(error, "strerror", None) or error
-    if isinstance(error, Image.UnidentifiedImageError):
-        cause = "it is in no known image format"
-    return BadFile(os.fspath(path), f"the image is unreadable: {cause}. Replace or remove it.")
+def _map_in_threads(function: Callable[[str], Any], paths: list[str]) -> Iterator[Any]:
+    """For decoding, which lets go of the interpreter's lock."""
+    step = min(_FILES_PER_TASK, 1 + len(paths) // 16)
+    tasks = [paths[start : start + step] for start in range(0, len(paths), step)]
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        return chain.from_iterable(list(pool.map(lambda task: list(map(function, task)), tasks)))
+
+
+def open_images(paths: Sequence[Path], decode: bool = False) -> list[ImageFile | Problem]:
+    """Each image upright, or what is wrong with it. One that was seen before is not opened."""
+    found: list[Any]
+    if decode:
+        found = read_each("decoded image", paths, partial(_describe, decode=True), _map_in_threads)
+    else:
+        found = remembered_for_each("decoded image", paths, lambda names: [None] * len(names))
+        unseen = [path for path, facts in zip(paths, found, strict=True) if facts is None]
+        headers = iter(read_each("image", unseen, partial(_describe, decode=False)))
+        found = [facts or next(headers) for facts in found]
+    return [
+        facts
+        if isinstance(facts, Problem)
+        else ImageFile(path, facts[0], facts[1], facts[2], _UNMEASURED if facts[3] else None)
+        for path, facts in zip(paths, found, strict=True)
+    ]
+
+
+def _levels_of_the_set(annotations: Annotations) -> Levels:
+    from mmdet_diou.annotations.dataset import open_dataset  # whose readers open images
+
+    own = [path for path in annotations.image_paths if path]
+    paths = open_dataset(*annotations.root).every_image() if annotations.root else own
+    deep = [i.path for i in open_images(paths) if isinstance(i, ImageFile) and i.levels]
+    ranges = read_each("value range", deep, _value_range, _map_in_threads)
+    return pixels.levels_of(found for found in ranges if not isinstance(found, Problem))
 
 
 def _name(annotations: Annotations, index: int) -> int | str:
@@ -112,46 +164,40 @@ def _missing(annotations: Annotations, index: int) -> Problem:
     return Problem(annotations.sources[index], message)
 
 
-def _open_or_problem(path: Path, decode: bool) -> ImageFile | Problem:
-    try:
-        return ImageFile.open(path, decode)
-    except BadFile as error:
-        return error.problem
-
-
-def _frames_that_fit(upright: ImageFile, size: NDArray, reach: NDArray) -> list[ImageFile]:
+def _frames_that_fit(upright: ImageFile, size: Sequence[int], reach: NDArray) -> list[ImageFile]:
     """Of the upright and the stored frame, those that the annotation allows."""
     frames = list(dict.fromkeys([upright, upright.as_stored()]))
     frames = [f for f in frames if size[0] in (0, f.width) and size[1] in (0, f.height)]
     return [f for f in frames if reach[0] <= f.width and reach[1] <= f.height] or frames
 
 
-def examine_images(
-    annotations: Annotations, decode: bool = False, opened: Opened | None = None
-) -> list[ImageFile | Problem]:
+def examine_images(annotations: Annotations, decode: bool = False) -> list[ImageFile | Problem]:
     """Each image in the frame of its boxes, or what is wrong with it.
 
     Some labelling tools obey EXIF and some do not. The annotated size tells which, or else how far
     the boxes reach. Where neither does (a half turn, a square), the split's other images decide.
     """
-    opened = {} if opened is None else opened
     paths = annotations.image_paths
-    new = [path for path in dict.fromkeys(paths) if path and path not in opened]
-    open_one = partial(_open_or_problem, decode=decode)
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        # Only decoding lets go of the interpreter's lock.
-        results = pool.map(open_one, new) if decode else map(open_one, new)
-        opened.update(zip(new, results, strict=True))
-    images = [opened[path] if path else _missing(annotations, n) for n, path in enumerate(paths)]
-    reaches = np.zeros((len(images), 2))
-    np.maximum.at(reaches, annotations.image_indices, annotations.boxes[:, 2:] - BORDER_TOLERANCE)
+    opened = iter(open_images([path for path in paths if path], decode))
+    images = [next(opened) if path else _missing(annotations, n) for n, path in enumerate(paths)]
+    if deep := {n: i for n, i in enumerate(images) if isinstance(i, ImageFile) and i.levels}:
+        levels = annotations.levels or _levels_of_the_set(annotations)
+        for index, file in deep.items():
+            images[index] = replace(file, levels=levels)
+    starts = np.searchsorted(annotations.image_indices, np.arange(len(images) + 1))
     obeys_exif: Counter[bool] = Counter()
     undecided = {}
-    for index, image in enumerate(images):
-        if isinstance(image, Problem):
+    for index, size in enumerate(zip(*annotations.image_sizes.T.tolist(), strict=True)):
+        image = images[index]
+        if isinstance(image, Problem) or (image.width, image.height, image.orientation) == (
+            *size,
+            1,
+        ):
             continue
-        size = annotations.image_sizes[index]
-        frames = _frames_that_fit(image, size, reaches[index])
+        boxes = annotations.boxes[starts[index] : starts[index + 1]]
+        frames = _frames_that_fit(
+            image, size, boxes[:, 2:].max(axis=0, initial=0) - BORDER_TOLERANCE
+        )
         if not frames:
             images[index] = Problem(
                 str(image.path),
@@ -177,8 +223,7 @@ def image_problems(annotations: Annotations, images: list[ImageFile | Problem]) 
         return problems
     message = (
         f"the image {_name(annotations, 0)!r} is missing, like all {len(problems)} of its split. "
-        "Scoring needs none; training looks in JPEGImages/, images/, the split's own folder, "
-        "and beside the annotations."
+        "Scoring needs none. For training, put them in the data folder, as in images/."
     )
     return [Problem(problems[0].file, message)]
 

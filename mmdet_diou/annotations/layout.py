@@ -1,8 +1,9 @@
 """What a format's reader hands to :class:`~mmdet_diou.annotations.dataset.Dataset`."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +21,35 @@ class SplitReader(NamedTuple):
     class_files: Callable[[], list[tuple[str, str]]] | None = None
     # A benchmark's test images, whose annotations only its server has.
     withheld: bool = False
+    # A part or a repeat of another split: it can be asked for, but is never chosen.
+    is_extra: bool = False
 
 
 @dataclass(frozen=True)
 class Layout:
-    format: Literal["voc", "coco"]
+    format: str
     splits: dict[str, SplitReader]
+    files: Sequence[str]  # the annotation files
+    count_images: Callable[[], int]  # that they annotate
+    unused: Sequence[Problem] = ()
+
+
+def not_used(files: Sequence[str], reason: str) -> Problem:
+    """One line for files that were found and are left out."""
+    more = ""
+    if len(files) > 1:
+        where = os.path.commonpath([os.path.dirname(file) for file in files])
+        more = f" The same goes for {len(files) - 1:,} more in {where}."
+    return Problem(files[0], f"is not used: {reason}.{more}", fatal=False)
+
+
+def enclose_turned(boxes: NDArray[np.float64], degrees: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The upright boxes around ``boxes``, each turned about its centre."""
+    cos, sin = (np.abs(f(np.radians(degrees)))[:, None] for f in (np.cos, np.sin))
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, np.abs(boxes[:, 2:] - boxes[:, :2])
+    half_sides = (sides * cos + sides[:, ::-1] * sin) / 2
+    # The cosine of a quarter turn is not quite 0.
+    return np.hstack([centres - half_sides, centres + half_sides]).round(9)
 
 
 def sort_corners(

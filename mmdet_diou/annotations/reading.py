@@ -1,22 +1,24 @@
-"""Users' files as bytes, lines, JSON or XML, within limits, and with errors that name the file."""
+"""Users' files as bytes, lines or JSON, within limits, and with errors that name the file."""
 
 import json
 import os
 import re
 import stat
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from lxml import etree
 from numpy.typing import NDArray
 
 from mmdet_diou.annotations.forms import Problem
+from mmdet_diou.annotations.memory import remembered_for_each
 from mmdet_diou.errors import UserError
+
+Value = TypeVar("Value")
 
 MAX_JSON_BYTES = 4 << 30
 MAX_TEXT_BYTES = 1 << 30
@@ -26,9 +28,6 @@ MAX_COORDINATE = 1e15
 
 # Tools in many locales write 12,5. With three digits after it, the comma may mark thousands.
 _DECIMAL_COMMA = re.compile(r"-?(0,|\d+,(?!\d{3}$))\d+")
-_XML_PARSER = etree.XMLParser(
-    resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
-)
 
 
 class BadFile(UserError):
@@ -69,14 +68,53 @@ def read_bytes(path: Path | str, limit: int) -> bytes:
         raise BadFile(path, f"cannot be read: {error.strerror}.") from None
 
 
-def read_lines(path: Path) -> list[str]:
+def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8, or the UTF-16 that PowerShell, Excel and Notepad write."""
+    data = read_bytes(path, limit)
     try:
-        return read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig").splitlines()
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise BadFile(path, "is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_json(path: Path, shape: Any, meant_as: str) -> Any:
+def read_lines(path: Path | str) -> list[str]:
+    return read_text(path).splitlines()
+
+
+def read_start(path: str, size: int = 4096) -> str:
+    """Enough of a file to tell its kind; nothing if it cannot be read."""
+    if not os.path.isfile(path):  # reading a pipe would never end
+        return ""
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            data = stream.read(size)
+    except OSError:
+        return ""
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def read_each(
+    what: str,
+    paths: Sequence[Path | str],
+    read: Callable[[str], Value],
+    apply: Callable[..., Any] = map,
+) -> list[Value | Problem]:
+    """What ``read`` makes of each file, or its problem. Values are remembered under ``what``."""
+    problems = {}
+
+    def attempt(path: str) -> Value | None:
+        try:
+            return read(path)
+        except BadFile as error:
+            problems[path] = error.problem
+            return None
+
+    values = remembered_for_each(what, paths, lambda names: apply(attempt, names))
+    pairs = zip(paths, values, strict=True)
+    return [problems[os.fspath(path)] if value is None else value for path, value in pairs]
+
+
+def read_json(path: Path | str, shape: Any, meant_as: str) -> Any:
     """The file's value as the type ``shape``. Fields that ``shape`` lacks take no memory."""
     data = read_bytes(path, MAX_JSON_BYTES)
     try:
@@ -95,17 +133,6 @@ def read_json(path: Path, shape: Any, meant_as: str) -> Any:
         raise BadFile(path, f"is malformed JSON: {error}.") from None
     except RecursionError:
         raise BadFile(path, "is nested too deeply to be annotations or detections.") from None
-
-
-def read_xml(path: str) -> etree._Element:
-    try:
-        # XML forbids the blank line before the declaration that templates and editors leave.
-        root = etree.fromstring(read_bytes(path, MAX_XML_BYTES).lstrip(), _XML_PARSER)
-    except etree.XMLSyntaxError as error:
-        raise BadFile(path, f"is malformed XML: {error.msg}.") from None
-    if next(root.iter(etree.Entity), None) is not None:
-        raise BadFile(path, "uses XML entities, which are never expanded. Write their text out.")
-    return root
 
 
 def corners_of(boxes: Sequence[tuple[float, float, float, float]]) -> NDArray[np.float64]:

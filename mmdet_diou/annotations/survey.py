@@ -6,11 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from mmdet_diou.annotations.checks import SplitCheck, box_notes, check_split
+from mmdet_diou.annotations.checks import (
+    SplitCheck,
+    box_notes,
+    check_split,
+    not_trained_on,
+    unlabelled_images,
+    unlearnt_classes,
+)
 from mmdet_diou.annotations.classes import case_conflicts
 from mmdet_diou.annotations.dataset import Dataset
-from mmdet_diou.annotations.forms import COCO_SIZE_LIMITS, Annotations, Problem, box_areas
-from mmdet_diou.annotations.images import Opened
+from mmdet_diou.annotations.formats import FORMATS
+from mmdet_diou.annotations.forms import COCO_SIZE_LIMITS, Annotations, Problem, box_areas, describe
+from mmdet_diou.annotations.places import split_role
 from mmdet_diou.errors import UserError
 
 _QUANTILES = {"min": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "max": 1}
@@ -32,6 +40,7 @@ class Survey:
             splits[name] |= {
                 "boxes_without_area": check.without_area,
                 "boxes_across_border": check.across_border,
+                "boxes_repeated": check.repeated,
             }
         return {
             "format": self.dataset.format,
@@ -47,32 +56,47 @@ class Survey:
 def survey(dataset: Dataset) -> Survey:
     """Every problem at once, where training and scoring stop at the first fatal ones."""
     notes = []
-    checks: dict[str, SplitCheck] = {}
-    opened: Opened = {}
-    for name in dataset.splits:
-        split = dataset.read(name)
-        is_broken = any(problem.fatal for problem in split.problems)
-        if dataset.is_withheld(name) or not (len(split.boxes) or is_broken):
-            notes.append(f"{name} has no labels, so it is neither checked nor used.")
-        else:
-            checks[name] = check_split(split, opened)
-            notes += box_notes(name, checks[name])
-    problems = [problem for check in checks.values() for problem in check.problems]
-    problems += case_conflicts(dataset.class_files)
-    if not checks:
-        problems.append(Problem(str(dataset.path), "holds no box at all. Label some objects."))
     chosen: dict[str, str | None] = dict.fromkeys(("train_split", "report_split"))
     for role in chosen:
         try:
             chosen[role] = getattr(dataset, role)
         except UserError as error:
-            notes.append(str(error))
+            notes.append(str(error).partition("\n")[0])
+    train, report = chosen.values()
+    checks: dict[str, SplitCheck] = {}
+    problems = []
+    for name in dataset.splits:
+        split = dataset.read(name)
+        is_broken = any(problem.fatal for problem in split.problems)
+        if dataset.is_withheld(name) or not (len(split.boxes) or is_broken):
+            notes.append(f"{name} has no labels, so it is neither checked nor used.")
+            problems += [] if dataset.is_withheld(name) else split.problems
+        else:
+            checks[name] = check_split(split)
+            problems += checks[name].problems
+            is_trained = name != report and split_role(name) not in ("val", "test")
+            notes += box_notes(name, checks[name], is_trained)
+    problems += case_conflicts(dataset.class_files)
+    if not checks:
+        problems.append(Problem(str(dataset.path), "holds no box at all. Label some objects."))
+    if train and report:
+        notes += unlearnt_classes([dataset.read(train)], dataset.read(report))
+        notes += not_trained_on(dataset, set(dataset.splits) - set(checks))
+        for name in (train, report):
+            if len(ignored := dataset.read(name).ignored) and ignored.all():
+                message = f"{name} has only {FORMATS[dataset.format].ignored} objects."
+                problems.append(Problem(str(dataset.path), f"{message} Unmark the ordinary ones."))
+    problems += dataset.unused
+    if not any(problem.fatal for problem in problems):  # else a broken file hides its images
+        problems += unlabelled_images(dataset)
+    listed = set(describe(dataset.unused))
     return Survey(
         dataset,
         checks,
-        **chosen,
+        train,
+        report,
         problems=sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal),
-        notes=list(dict.fromkeys([*dataset.notes, *notes])),
+        notes=[note for note in dict.fromkeys([*dataset.notes, *notes]) if note not in listed],
     )
 
 

@@ -6,15 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from mmdet_diou.errors import UserError
-from mmdet_diou.files import work_dirs
-
 _PROBLEMS_SHOWN = 50
 
 
 def inspect(
     data: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A VOC folder, a COCO folder or a COCO JSON.")
+        Path, typer.Argument(metavar="DIR", help="A VOC, COCO or YOLO folder, or its JSON or YAML.")
     ],
     draw: Annotated[
         int, typer.Option(metavar="N", min=0, help="Save N images with their boxes.")
@@ -25,34 +22,17 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
-    from mmdet_diou.annotations import open_dataset
-    from mmdet_diou.annotations.survey import survey
+    from mmdet_diou.report import inspection
 
-    dataset = open_dataset(data)
-    folder = _picture_folder(out, dataset.path) if draw else None
-    found = survey(dataset)
-    summary = found.to_json()
-    if folder is not None:
-        from mmdet_diou.report.samples import draw_samples
-
-        summary["pictures"] = [str(path) for path in draw_samples(found, draw, folder)]
-        summary["notes"].append(f"Pictures saved in {folder}: {len(summary['pictures'])}.")
+    summary = inspection.inspect(data, draw, out)
     if as_json:
         print(json.dumps(summary))
     else:
         _print_summary(summary)
 
 
-def _picture_folder(out: Path | None, data: Path) -> Path:
-    """Never inside the data, where pictures with boxes on them could be taken for images."""
-    if out is None:
-        return work_dirs(data if data.is_dir() else data.parent) / "inspect"
-    if out.resolve().is_relative_to(data.resolve()):
-        raise UserError(f"--out {out} is inside the data folder. Name a folder outside it.")
-    return out
-
-
 def _print_summary(summary: dict[str, Any]) -> None:
+    from mmdet_diou.annotations.formats import FORMATS
     from mmdet_diou.cli.score_table import figure_table, plain, print_notes, uncropped_console
 
     console = uncropped_console()
@@ -62,7 +42,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     console.print(plain(heading), soft_wrap=True)
 
     splits = summary["splits"]
-    ignored = "difficult" if summary["format"] == "voc" else "crowd"
+    ignored = FORMATS[summary["format"]].ignored
     keys = ("images", "images_without_boxes", "boxes", "ignored")
     counts = figure_table(
         "split", ("images", "empty", "boxes", ignored, "small", "medium", "large")

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from mmdet_diou.annotations.formats import FORMATS
 from mmdet_diou.annotations.images import ImageFile
-from mmdet_diou.annotations.results import file_safe
+from mmdet_diou.annotations.results.devkit import file_safe
 from mmdet_diou.annotations.survey import Survey
 from mmdet_diou.files import atomic_writer
+from mmdet_diou.output import OutputFolder
 from mmdet_diou.report.drawing import class_colour, draw_boxes
 
 # A split, and an image's index in it.
@@ -28,12 +30,18 @@ def _choose(survey: Survey, count: int) -> list[_Sample]:
     return list(islice(distinct.values(), count))
 
 
-def draw_samples(survey: Survey, count: int, folder: Path) -> list[Path]:
+def draw_samples(survey: Survey, count: int, folder: OutputFolder) -> list[Path]:
     """Save up to ``count`` pictures in ``folder``, and return their paths."""
     colours = {name: class_colour(n) for n, name in enumerate(survey.dataset.class_files)}
-    mark = " (difficult)" if survey.dataset.format == "voc" else " (crowd)"
+    mark = f" ({FORMATS[survey.dataset.format].ignored})"
+    samples = {
+        file_safe(f"{name[:60]}_{index}_{image.path.stem[:40]}.jpg"): (name, index, image)
+        for name, index, image in _choose(survey, count)
+    }
+    folder.claim(samples)
+    folder.remove(set(folder.files()) - set(samples))
     paths = []
-    for name, index, image in _choose(survey, count):
+    for file, (name, index, image) in samples.items():
         split = survey.dataset.read(name)
         rows = np.flatnonzero(split.image_indices == index)
         names = [split.classes[label] for label in split.labels[rows]]
@@ -41,7 +49,7 @@ def draw_samples(survey: Survey, count: int, folder: Path) -> list[Path]:
             text + mark * bool(split.ignored[row]) for text, row in zip(names, rows, strict=True)
         ]
         picture = draw_boxes(image.read(), split.boxes[rows], captions, [colours[n] for n in names])
-        paths.append(folder / file_safe(f"{name}_{index}_{image.path.stem[:60]}.jpg"))
+        paths.append(folder.path / file)
         with atomic_writer(paths[-1]) as stream:
             picture.save(stream, "JPEG", quality=92, subsampling=0)
     return paths

@@ -88,6 +88,40 @@ def write_coco(json_path, image_folder, content):
     return write(json_path, content)
 
 
+def yolo_rows(objects=(CAT, DOG), classes=("cat", "dog"), size=SIZE):
+    w, h = size
+    return "".join(
+        f"{classes.index(name)} {(x1 + x2) / 2 / w} {(y1 + y2) / 2 / h} "
+        f"{(x2 - x1) / w} {(y2 - y1) / h}\n"
+        for name, x1, y1, x2, y2 in objects
+    )
+
+
+def write_files(root, files):
+    """A mapping of paths to content, or to None for an image, or an XML or label file of a cat
+    and a dog. A path with ``{}`` stands for the same with each of ``a`` and ``b``."""
+    files = dict.fromkeys(files.split()) if isinstance(files, str) else files
+    for pattern, content in files.items():
+        for path in {root / pattern.replace("{}", stem) for stem in "ab"}:
+            if content is None and path.suffix not in (".xml", ".txt"):
+                write_image(path)
+            elif content is None:
+                write(path, voc_xml(filename="") if path.suffix == ".xml" else yolo_rows())
+            else:
+                write(path, content)
+    return root
+
+
+def images_by_split(dataset):
+    """Each split on disk, with its images' paths from the root, in one line."""
+    names = ["all"] if dataset.report_split == "test" and "seeded" in str(dataset.notes) else None
+    return {
+        name: " ".join(p.relative_to(dataset.tree.root).as_posix() for p in split.image_paths)
+        for name in names or dataset.splits
+        for split in [dataset.load(name)]
+    }
+
+
 def objects_of(annotations):
     """What must not depend on how a file was spelled."""
     return [

@@ -1,17 +1,22 @@
 import json
+import math
 import re
 
 import pytest
+from shapely import affinity, geometry
 
 from mmdet_diou.annotations import open_dataset
 from mmdet_diou.annotations.images import image_files
 from mmdet_diou.errors import UserError
 from tests.annotations.samples import (
+    CAT,
     coco_json,
     objects_of,
     real_data,
+    voc_xml,
     write,
     write_coco,
+    write_files,
     write_image,
 )
 
@@ -78,6 +83,13 @@ SAME_AS_CLEAN = {
     "parent named as its child": with_parent("cat"),
     "objects in any order": coco_json()
     | {"annotations": sorted(coco_json()["annotations"], key=lambda item: item["category_id"])},
+    "urls": changed(("images", "file_name", "https://host/b/{}?signature=a/b".format)),
+    "label studio": changed(("images", "file_name", "/data/local-files/?d=my%20set/{}".format)),
+    "quoted": changed(("images", "file_name", lambda name: f"%{ord(name[0]):X}.jpg")),
+    "not turned": changed(("annotations", "attributes", lambda _: {"rotation": 0.0})),
+    "half a turn": changed(("annotations", "attributes", lambda _: {"rotation": "180"})),
+    "other attributes": changed(("annotations", "attributes", lambda _: [{"rotation": "left"}])),
+    "a class of shapes": changed(("categories", "supercategory", lambda _: "shapes")),
     "image listed twice": coco_json() | {"images": coco_json()["images"] * 2},
     "bom": "\ufeff" + json.dumps(coco_json(), indent=2).replace("\n", "\r\n"),
 }
@@ -101,6 +113,7 @@ def test_json_as_tools_write_it(tmp_path, form):
         ('{"images": [], "info": ' + "[" * 200_000, "nested too deeply"),
         (changed(("annotations", "bbox", lambda box: [float("nan"), *box[1:]])), "NaN"),
         (changed(("annotations", "bbox", lambda _: [])), "annotations[0].bbox"),
+        (changed(("annotations", "bbox", lambda box: [*box, 0.5])), "bbox has 5 numbers"),
         (changed(("annotations", "image_id", lambda _: 9)), 'image_id 9, which "images" lacks'),
         (changed(("annotations", "category_id", lambda _: 0)), "category_id 0"),
         (changed(("images", "id", lambda _: 1)), "image id 1 is both 'a.jpg' and 'b.jpg'"),
@@ -126,6 +139,32 @@ def test_splits_that_number_their_classes_differently_agree_by_name(tmp_path):
         ("cat", 5),
         [1, 1],
     )
+
+
+def test_an_object_without_a_bbox_takes_its_polygons_or_is_listed(tmp_path):
+    content = coco_json()
+    content["annotations"][0] |= {"bbox": [], "segmentation": [[5, 6, 9, 30], [25, 7, 6, 8]]}
+    content["annotations"][3] |= {"bbox": None, "segmentation": {"counts": "", "size": [1, 1]}}
+    annotations = load(tmp_path, content)
+    assert objects_of(annotations) == CLEAN_OBJECTS[:3]
+    (problem,) = annotations.problems
+    assert "annotations[3].bbox is empty" in problem.message and not problem.fatal
+
+
+@pytest.mark.parametrize("degrees", [90, 30, -100.5])
+def test_a_turned_box_is_the_box_around_its_corners(tmp_path, degrees):
+    x1, y1, x2, y2 = CAT[1:]
+    around = affinity.rotate(geometry.box(x1, y1, x2, y2), degrees).bounds
+    content = changed(("annotations", "attributes", lambda _: {"rotation": degrees}))
+    assert load(tmp_path / "coco", content).boxes[0] == pytest.approx(around)
+
+    rotation = f"<attribute><name>rotation</name><value>{degrees}</value></attribute>"
+    cvat = voc_xml([CAT]).replace("</object>", f"<attributes>{rotation}</attributes></object>")
+    turned = f"<cx>15</cx><cy>18</cy><w>20</w><h>24</h><angle>{math.radians(degrees)}</angle>"
+    ro_label_img = re.sub("<bndbox>.*</bndbox>", f"<robndbox>{turned}</robndbox>", voc_xml([CAT]))
+    write_files(tmp_path / "voc", {"a.xml": cvat, "b.xml": ro_label_img})
+    for box in open_dataset(tmp_path / "voc").load("all").boxes:
+        assert box + 1 == pytest.approx(around)
 
 
 def test_used_categories_of_one_name_stay_apart(tmp_path):

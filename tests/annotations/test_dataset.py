@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from mmdet_diou.annotations import open_dataset
+from mmdet_diou.annotations.release1 import stored_split
 from mmdet_diou.errors import UserError
 from tests.annotations.samples import (
     CAT,
@@ -48,10 +49,10 @@ def test_data_without_a_split_to_report_gets_a_seeded_one_and_says_so(tmp_path, 
     before = sorted(tmp_path.rglob("*"))
     dataset = open_dataset(tmp_path)
     trained, reported = names(dataset, dataset.train_split), names(dataset, dataset.report_split)
-    assert (len(trained), len(set(trained + reported))) == (8, 10)
-    # Checkpoints outlive versions: another hash would score them on images that they have seen.
-    assert reported == "bf"
-    assert "seeded split holds out 2 of the 10" in dataset.notes[0]
+    assert sorted(trained + reported) == list("abcdefghij") and 1 <= len(reported) <= 3
+    assert f"seeded split holds out {len(reported)} of the 10" in dataset.notes[0]
+    # Checkpoints outlive versions: another split would score them on images that they have seen.
+    assert names(dataset, stored_split(dataset.report_split)) == "bf"
     tuning = [names(open_dataset(tmp_path), split) for split in dataset.tuning_splits]
     assert sorted("".join(tuning)) == list(trained)
     assert sorted(tmp_path.rglob("*")) == before

@@ -1,12 +1,14 @@
 import pickle
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from mmdet_diou.annotations import open_dataset
-from mmdet_diou.annotations.checks import check_for_training, trainable_boxes
+from mmdet_diou.annotations.checks import check_for_run, trainable_boxes
 from mmdet_diou.annotations.images import ImageFile, image_files
+from mmdet_diou.annotations.release1 import stored_split
 from mmdet_diou.errors import UserError
 from tests.annotations.samples import (
     CAT,
@@ -83,10 +85,10 @@ def test_any_mode_reads_as_rgb(tmp_path, mode):
 )
 def test_a_bad_image_stops_training_before_it_starts(tmp_path, spoil, message):
     write_voc(tmp_path, "abc", train="ab", test="c")
-    assert check_for_training(open_dataset(tmp_path), ["train", "test"]) == []
+    assert check_for_run(open_dataset(tmp_path), ["train", "test"]) == []
     spoil(tmp_path / "JPEGImages/b.jpg")
     with pytest.raises(UserError, match=message):
-        check_for_training(open_dataset(tmp_path), ["train", "test"])
+        check_for_run(open_dataset(tmp_path), ["train", "test"])
 
 
 def test_boxes_are_clipped_and_those_without_area_are_counted(tmp_path):
@@ -97,7 +99,7 @@ def test_boxes_are_clipped_and_those_without_area_are_counted(tmp_path):
     assert usable.tolist() == [True, True, False, False]
     assert boxes[usable].tolist() == [[4, 5, 24, 29], [0, 20, 64, 48]]
     assert annotations.boxes[1].tolist() == [-10, 20, 80, 60]
-    notes = "\n".join(check_for_training(dataset, ["train"]))
+    notes = "\n".join(check_for_run(dataset, ["train"]))
     assert "left out of training: 2" in notes and "clipped for training: 1" in notes
     assert "a.xml: the 'cat' at 70, 5, 90, 20 has no area" in notes
 
@@ -111,4 +113,62 @@ def test_boxes_in_another_convention_stop_training(tmp_path, box, message):
         item["bbox"] = box
     write_coco(tmp_path / "train.json", tmp_path, content)
     with pytest.raises(UserError, match=message):
-        check_for_training(open_dataset(tmp_path), ["train"])
+        check_for_run(open_dataset(tmp_path), ["train"])
+
+
+def write_deep(root, name, dark, light, dtype, channels=()):
+    """Dark, with a light right half."""
+    pixels = np.full((48, 64, *channels), dark, dtype)
+    pixels[:, 32:] = light
+    write(root / f"{name.partition('.')[0]}.xml", voc_xml())
+    assert cv2.imwrite(str(root / name), pixels)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "channels", "low", "high"),
+    [
+        ("png", np.uint16, (), 0, 1023),
+        ("png", np.uint16, (), 0, 65535),
+        ("png", np.uint16, (), 7000, 7400),
+        ("png", np.uint16, (3,), 0, 4095),
+        ("tif", np.uint16, (3,), 0, 4095),
+        ("ppm", np.uint16, (3,), 0, 4095),
+        ("tif", np.float32, (), 0, 1),
+        ("tif", np.float32, (), -40, 60),
+        ("tif", np.int32, (), -1000, 3_000_000),
+    ],
+)
+def test_any_pixel_type_keeps_its_contrast_by_one_scale(
+    tmp_path, suffix, dtype, channels, low, high
+):
+    write_deep(tmp_path / "train", f"a.{suffix}", low, high, dtype, channels)
+    write_deep(tmp_path / "test", f"a.{suffix}", low, low + (high - low) / 4, dtype, channels)
+    for split, light in (("train", 255), ("test", 64)):
+        (image,) = image_files(open_dataset(tmp_path).load(split))
+        assert image.read()[0, [0, -1]] == pytest.approx(np.tile([[0], [light]], 3), abs=1)
+        assert (ImageFile.open(image.path, levels=image.levels).read() == image.read()).all()
+
+
+def test_stored_runs_keep_the_top_byte_of_16_bits(tmp_path):
+    pixels = np.arange(1 << 16, dtype=np.uint16).reshape(256, 256)
+    write(tmp_path / "test/a.xml", voc_xml(size=(0, 0)))
+    for shown in (pixels, pixels >> 4):
+        Image.fromarray(shown).save(tmp_path / "test/a.png")
+        (image,) = image_files(open_dataset(tmp_path).load(stored_split("test")))
+        assert (image.read()[..., 0] == shown >> 8).all()
+
+
+def test_nothing_but_crowds_stops_training(tmp_path):
+    content = coco_json()
+    for item in content["annotations"]:
+        item["iscrowd"] = 1
+    write_coco(tmp_path / "train.json", tmp_path, content)
+    with pytest.raises(UserError, match="only crowd objects"):
+        check_for_run(open_dataset(tmp_path), ["train"])
+
+
+def test_a_split_without_labels_can_be_exported_but_not_scored(tmp_path):
+    dataset = open_dataset(write_voc(tmp_path, {"a": [CAT], "b": []}, train="a", test="b"))
+    assert check_for_run(dataset, exported=["test"]) == []
+    with pytest.raises(UserError, match="no usable box"):
+        check_for_run(dataset, scored=["test"])

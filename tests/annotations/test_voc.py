@@ -119,6 +119,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     [
         "\ufeffa\r\nb 2\r\n",
         "\n a \n\nb 2",
+        "a\r\nb 2\r\n".encode("utf-16"),
         "a  1\nb 2 -1\n",
         "a\t1\nb 2\t1\n",
         "a,1\nb 2,1\n,\n",
@@ -144,7 +145,7 @@ def test_a_listed_image_without_xml_has_no_object_but_an_unknown_id_is_an_error(
     annotations = dataset.load("val")
     assert (annotations.image_ids, len(annotations.boxes)) == (("a", "b", "a 2"), 1)
     assert [problem.fatal for problem in annotations.problems] == [False]
-    with pytest.raises(UserError, match=r"test\.txt: line 2: 'typo' has no XML file"):
+    with pytest.raises(UserError, match=r"test\.txt: line 2: 'typo' has no annotation file"):
         dataset.load("test")
 
 

@@ -58,7 +58,7 @@ def test_pictures_show_the_boxes_and_stay_out_of_the_data(tmp_path, monkeypatch)
     root = write_voc(tmp_path / "voc", "abc", train="ab", trainval="ab", test="c")
     before = sorted(root.rglob("*"))
     pictures = json.loads(run(root, "--draw", 9, "--out", tmp_path / "out", "--json"))["pictures"]
-    assert sorted(pictures) == sorted(map(str, (tmp_path / "out").iterdir())) and len(pictures) == 3
+    assert sorted(pictures) == sorted(map(str, tmp_path.glob("out/*.jpg"))) and len(pictures) == 3
     with Image.open(pictures[0]) as picture:
         cats_left_edge = np.asarray(picture)[20:28, 4].mean(axis=0)
     assert cats_left_edge == pytest.approx(ImageColor.getrgb(class_colour(0)), abs=20)
@@ -70,6 +70,30 @@ def test_pictures_show_the_boxes_and_stay_out_of_the_data(tmp_path, monkeypatch)
     assert sorted(root.rglob("*")) == before
 
 
+def test_pictures_replace_their_own_and_never_the_users(tmp_path):
+    root, out = write_voc(tmp_path / "voc", "abc", train="ab", test="c"), tmp_path / "out"
+    own = write(out / "holiday.jpg", "mine")
+    first = json.loads(run(root, "--draw", 3, "--out", out, "--json"))["pictures"]
+    (kept,) = json.loads(run(root, "--draw", 1, "--out", out, "--json"))["pictures"]
+    assert sorted(out.glob("*.jpg")) == sorted([own, Path(kept)])
+    taken = write(Path(first[-1]), "mine too")
+    with pytest.raises(UserError, match="did not make"):
+        run(root, "--draw", 3, "--out", out)
+    assert taken.read_text() == "mine too"
+
+
+def test_what_limits_the_score_is_said(tmp_path):
+    flat = ("cat", 5, 5, 5, 9)
+    objects = {"a": [CAT, CAT, flat], "b": [CAT, DOG, flat]}
+    summary = json.loads(run(write_voc(tmp_path, objects, train="a", test="b"), "--json"))
+    notes = "\n".join(summary["notes"])
+    assert "Only test has boxes of 'dog'" in notes
+    assert "train: boxes with no area inside their image, left out of training: 1" in notes
+    assert "test: boxes with no area inside their image, which count as missed: 1" in notes
+    assert [summary["splits"][name]["boxes_repeated"] for name in ("train", "test")] == [1, 0]
+    assert any("'cat' at 5, 6, 25, 30 is there twice" in p["message"] for p in summary["problems"])
+
+
 @pytest.mark.parametrize(
     ("name", "classes", "splits", "images", "boxes"),
     [("bccd", 3, "trainval test", 364, 4888), ("aquarium", 7, "train valid test", 638, 4817)],
@@ -79,4 +103,5 @@ def test_real_data(name, classes, splits, images, boxes):
     counts = [summary["splits"][split] for split in splits.split()]
     assert len(summary["classes"]) == classes
     assert (sum(c["images"] for c in counts), sum(c["boxes"] for c in counts)) == (images, boxes)
-    assert ["no area" in problem["message"] for problem in summary["problems"]] == [True, True]
+    assert sum("no area" in problem["message"] for problem in summary["problems"]) == 2
+    assert not any(problem["fatal"] for problem in summary["problems"])
