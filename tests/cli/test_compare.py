@@ -12,7 +12,8 @@ from mmdet_diou.annotations.content import digests
 from mmdet_diou.cli.app import app
 from mmdet_diou.cli.compare import parse_rows
 from mmdet_diou.errors import UserError
-from mmdet_diou.evaluation import evaluate
+from mmdet_diou.evaluation import compare_files, evaluate
+from mmdet_diou.evaluation.stored_runs import stored_run
 from tests.annotations.samples import coco_json, write, write_coco
 
 
@@ -147,3 +148,17 @@ def test_the_command_prints_json_alone_and_never_imports_torch(data):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["best"] == "b"
     assert not {"torch", "mmengine"} & {line.split()[-1] for line in done.stderr.splitlines()}
+
+
+def test_folders_that_training_really_wrote(shapes_folder, tmp_path):
+    from tests.engine.support import train_tiny
+
+    scores = [train_tiny(shapes_folder, tmp_path / f"{n}", {"randomness.seed": n}) for n in (0, 1)]
+    folders = {"a": [tmp_path / "1", tmp_path / "0"], "b": tmp_path / "1"}
+    result = compare_files(shapes_folder, folders).to_json()
+    assert result["rows"][1]["AP"]["mean"] == pytest.approx(scores[1]["AP"])
+    run = stored_run(tmp_path / "1")
+    truth = open_dataset(shapes_folder).load("train")
+    assert run.seed == 1 and "may have been trained" in run.objection(
+        truth, Detections.empty(), True
+    )
