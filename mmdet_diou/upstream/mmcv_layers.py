@@ -12,10 +12,17 @@ from torch import Tensor
 from mmdet_diou.upstream.mmcv_ext import refuse
 
 _Size = int | tuple[int, int]
+_OUTSIDE_ANY_MAP = 1e6
 
 
 def _widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _bounded(offset: Tensor) -> Tensor:
+    """A diverged offset samples nothing, as in mmcv. torchvision's kernel would crash on it."""
+    offset = _widened(offset).nan_to_num(_OUTSIDE_ANY_MAP)
+    return offset.clamp(-_OUTSIDE_ANY_MAP, _OUTSIDE_ANY_MAP)
 
 
 def roi_align(
@@ -70,7 +77,7 @@ def deform_conv2d(
     im2col_step: int = 32,
 ) -> Tensor:
     """torchvision reads both numbers of groups off the shapes."""
-    tensors = map(_widened, (features, offset, weight))
+    tensors = _widened(features), _bounded(offset), _widened(weight)
     return torchvision.ops.deform_conv2d(*tensors, None, stride, padding, dilation).to(offset.dtype)
 
 
@@ -103,7 +110,7 @@ def modulated_deform_conv2d(
 
     return torchvision.ops.deform_conv2d(
         _widened(features),
-        as_mmcv_reads(offset),
+        _bounded(as_mmcv_reads(offset)),
         _widened(weight),
         None if bias is None else _widened(bias),
         *geometry,

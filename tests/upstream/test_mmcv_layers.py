@@ -122,6 +122,17 @@ def test_deformable_convolution_follows_its_equation(geometry, groups, deform_gr
         assert_same_with_gradients(actual, expected, [features, offset, weight])
 
 
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -1e30])
+def test_a_diverged_offset_samples_nothing(value):
+    features, weight = leaves((1, 2, 4, 4), (2, 2, 1, 1))
+    offset = torch.full((1, 2, 4, 4), value, dtype=torch.float64, requires_grad=True)
+    mask = torch.ones_like(offset[:, :1])
+    output = ops.deform_conv2d(features, offset, weight)
+    output = output + ops.modulated_deform_conv2d(features, offset, mask, weight)
+    output.sum().backward()
+    assert not (output.any() or features.grad.any() or offset.grad.any())
+
+
 def test_offsets_larger_than_the_output_are_read_from_their_start():
     features, offset, mask = leaves((2, 4, 3, 3), (2, 18, 6, 6), (2, 9, 6, 6))
     layer = ops.ModulatedDeformConv2d(4, 4, 3, padding=1).double()
