@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
+from mmdet_diou.formulas import Kind
 from mmdet_diou.models.options import refuse_stray_keys
 from mmdet_diou.ops import inputs, suppress
 from mmdet_diou.ops.nms_variants import VARIANTS
@@ -27,27 +29,30 @@ class DIoUNMS:
         score_threshold: if positive, boxes that score no higher are left out beforehand.
         offset: 1 counts ``x2`` and ``y2`` as pixels inside the box.
         split_thr: mmcv's guard on memory. It changes no result, and memory is bounded without it.
+        options: those of the formula ``kind``.
     """
 
     def __init__(
         self,
         iou_threshold: float | None = None,
-        beta: float = 1.0,
-        kind: str = "diou",
+        beta: float | None = None,
+        kind: Kind = "diou",
         variant: str = "greedy",
         class_agnostic: bool = False,
         max_num: int = -1,
         score_threshold: float = 0.0,
         offset: int = 0,
         split_thr: int | None = None,
-        **stray: Any,
+        **options: Any,
     ) -> None:
-        refuse_stray_keys(self, stray, _LEFT_BY)
+        formula = formulas.lookup(kind)
+        stray = {key: value for key, value in options.items() if key not in formula.options}
+        refuse_stray_keys(self, stray, _LEFT_BY, formula.options)
         if iou_threshold is None:
             raise UserError(
                 f"mmdet_diou.{type(self).__name__} needs an iou_threshold, such as 0.45."
             )
-        check_options(iou_threshold, kind, beta)
+        check_options(iou_threshold, formula, beta, **options)
         inputs.choose("variant", variant, VARIANTS)
         if not isinstance(max_num, (int, Integral)):
             raise UserError(f"max_num must be a whole number (-1 for no limit), not {max_num!r}.")
@@ -56,8 +61,10 @@ class DIoUNMS:
         if offset not in (0, 1):
             raise UserError(f"offset must be 0 or 1, not {offset!r}.")
         self.iou_threshold: float = iou_threshold
-        self.beta: float = beta
-        self.kind: str = kind
+        self.beta: float | None = beta
+        # A name is looked up at each call, since a notebook may define its formula anew.
+        self.kind: Kind = kind if isinstance(kind, str) else formula
+        self.options: dict[str, Any] = options
         self.variant: str = variant
         self.class_agnostic: bool = class_agnostic
         self.max_num: int = int(max_num)
@@ -90,12 +97,12 @@ class DIoUNMS:
             self.beta,
             variant=self.variant,
             max_num=self.max_num,
+            **self.options,
         )
         if self.offset:
             boxes = boxes - pixel if self.moves_boxes else given[keep]
-        return torch.cat([boxes, scores.unsqueeze(1)], 1), keep if passing is None else passing[
-            keep
-        ]
+        keep = keep if passing is None else passing[keep]
+        return torch.cat([boxes, scores.unsqueeze(1)], 1), keep
 
 
 @TASK_UTILS.register_module()

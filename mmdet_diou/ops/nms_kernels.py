@@ -1,241 +1,279 @@
-"""Compiled NMS, in memory linear in the number of boxes.
+"""Compiled NMS, for any formula, in memory linear in the number of boxes.
 
-Boxes are visited best first, and each is tested against the kept boxes of its class alone. Those
-lie side by side, a row for each coordinate, so that one vector instruction tests many. No kind of
-overlap exceeds IoU, so the vector loop needs only IoU, and the full formula runs on its few hits.
+Boxes are visited best first, and each is tested against the kept boxes of its class alone. If the
+formula is never above IoU, vector instructions test IoU first, and the formula runs on the few
+boxes that pass. Where a class then keeps many boxes, the visit starts again with a spatial index.
+Any other formula runs on every kept box of the class.
+
+numba drops the branches that an argument of None rules out. So the index and the variants are
+compiled only for those who use them.
 """
 
-import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import extending
 
 from mmdet_diou import geometry
-from mmdet_diou.geometry import DIOU, HALF, ONE, ZERO, Box, Number
+from mmdet_diou.geometry import INFINITY, ZERO, Box, Number
 from mmdet_diou.jit import scalars
 from mmdet_diou.jit.decorators import inlined, njit
-from mmdet_diou.ops import nms_variants
+from mmdet_diou.ops import nms_calls, nms_index, nms_lanes, nms_sorting, nms_variants
+from mmdet_diou.ops.nms_index import SEARCHES, Index
+from mmdet_diou.ops.nms_lanes import LANE_BITS, boxes_passing, prefetch, prefetch_block
+from mmdet_diou.ops.nms_variants import MERGE_OVERLAP, WEIGHTED
 from mmdet_diou.ops.pair_kernels import LANES, box_at, padded
 
-# Kept boxes tested before looking whether one was a hit.
-_STRIDE = 256
+# Whenever a class has kept a multiple of the first number, the visit is given up for the index if
+# the class is on course to keep more than the second. Fewer are quicker to test one and all.
+_LOOK_EVERY, _CROWD = 512, 2048
+
+# For code that makes no array. numba would otherwise count references, atomically, for each box.
+_UNCOUNTED: Any = {**scalars.JIT_OPTIONS, "_nrt": False}
+_uncounted = extending.register_jitable(**_UNCOUNTED)
+
+
+class _Test(NamedTuple):
+    loop: int
+    options: np.ndarray
+    never_above_iou: bool
+    threshold: Number
+    # A kept box bears on a later one only if their IoU is above this.
+    least_iou: Number
+    # The kept boxes, and room for the formula's results on one block.
+    kept: np.ndarray
+    values: np.ndarray
+
+
+class _Revision(NamedTuple):
+    variant: int
+    # The overlap above which a kept box counts.
+    floor: Number
+    # Room for the kept columns near a box, and for a block of their boxes.
+    sources: np.ndarray
+    near: np.ndarray
+    # For each kept column, its box's row in the input.
+    owners: np.ndarray
 
 
 @inlined
-def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """A radix argsort of int64 keys, read as unsigned, that skips the bits that all keys share."""
-    order, spare = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
-    places = np.empty(256, np.int64)
-    differing = 0
-    for i in range(len(keys)):
-        order[i] = i
-        differing |= keys[i] ^ keys[0]
-    shift = 0
-    while shift < 64:
-        if not (differing >> shift) & 1:
-            shift += 1
-            continue
-        for digit in range(256):
-            places[digit] = 0
-        for i in range(len(keys)):
-            places[(keys[i] >> shift) & 255] += 1
-        place = 0
-        for digit in range(256):
-            place, places[digit] = place + places[digit], place
-        for i in range(len(keys)):
-            index = order[i]
-            digit = (keys[np.uint64(index)] >> shift) & 255
-            spare[np.uint64(places[digit])] = index
-            places[digit] += 1
-        order, spare = spare, order
-        shift += 8
-    return order
-
-
-@inlined
-def _best_first(scores: np.ndarray) -> np.ndarray:
-    """As torch's stable descending sort: ties keep their order, and NaN leads."""
-    keys = np.empty(len(scores), np.int64)
-    for i in range(len(scores)):
-        # Adding 0 turns −0 into 0.
-        bits = np.float64(scores[i] + 0.0).view(np.int64)
-        key = bits if bits < 0 else bits ^ (2**63 - 1)
-        keys[i] = key if scores[i] == scores[i] else 0
-    return _stable_order(keys)
-
-
-@inlined
-def _classes(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each box's class, numbered from 0; where each class's columns start, and (so far) end."""
-    classes = np.empty(count, np.int64)
-    bits = 0
-    for i in range(count):
-        classes[i] = labels[i] if len(labels) else 0
-        bits |= classes[i]
-    if not 0 <= bits <= count + 2048:
-        order, bits = _stable_order(labels), 0
-        for i in range(count):
-            bits += i > 0 and labels[order[i]] != labels[order[i - 1]]
-            classes[order[i]] = bits
-    starts, ends = np.empty(bits + 2, np.int64), np.empty(bits + 1, np.int64)
-    for group in range(len(ends)):
-        ends[group] = 0
-    for i in range(count):
-        ends[np.uint64(classes[i])] += 1
-    starts[0] = 0
-    for group in range(len(ends)):
-        starts[group + 1] = starts[group] + padded(ends[group])
-        ends[group] = starts[group]
-    return classes, starts, ends
-
-
-@inlined
-def _column(kept: np.ndarray, column: int) -> Box:
-    j = np.uint64(column)
-    return kept[0, j], kept[1, j], kept[2, j], kept[3, j]
-
-
-@inlined
-def _append(kept: np.ndarray, column: int, box: Box) -> None:
-    # A class's kept boxes are padded to whole vectors with empty boxes, which overlap nothing.
-    if column % LANES == 0:
-        for row in range(4):
-            for j in range(LANES):
-                kept[row, np.uint64(column + j)] = ZERO
-    at = np.uint64(column)
-    kept[0, at], kept[1, at], kept[2, at], kept[3, at] = box
-
-
-@inlined
-def _finite_box(boxes: np.ndarray, row: int) -> Box:
-    """The box with its corners in order, or an empty one where it is not finite."""
-    x1, y1, x2, y2 = box_at(boxes, row)
-    if ((x1 - x1) + (y1 - y1)) + ((x2 - x2) + (y2 - y2)) != ZERO:
-        x1 = y1 = x2 = y2 = geometry.constant(0.0, x1)
-    return geometry.ordered(scalars, (x1, y1, x2, y2))
-
-
-@inlined
-def _last_hit(kept: np.ndarray, start: int, count: int, box: Box, threshold: Number) -> Number:
-    """The last of ``count`` columns from ``start`` whose IoU passes the threshold, or −1."""
-    last = np.int32(-1)
+def _any_above(test: _Test, table: np.ndarray, block: int, lane: int, count: int, box: Box) -> bool:
+    """Run the formula on ``count`` boxes of a block, and say whether one suppresses ``box``."""
+    start = 4 * LANES * block + lane
+    nms_calls.overlaps(test.loop, test.options, table, start, count, box, test.values)
+    above = False
     for j in range(count):
-        hit = geometry.iou(scalars, _column(kept, start + j), box) > threshold
-        last = max(last, scalars.where(hit, np.int32(j), np.int32(-1)))
-    return last
+        above |= test.values[j] > test.threshold
+    return above
 
 
 @inlined
-def _suppresses(kind: int, kept: Box, box: Box, beta: Number, threshold: Number) -> bool:
-    if kind == DIOU and HALF < beta < ONE:
-        # R ** beta is then below √R, which settles most cases at a fraction of a power's cost.
-        root = math.sqrt(geometry.centre_distance(scalars, kept, box))
-        if geometry.iou(scalars, kept, box) - root > threshold:
+def _block_suppresses(test: _Test, block: int, box: Box) -> bool:
+    passing = boxes_passing(test.kept, block, box, test.threshold)
+    while passing:
+        if _any_above(test, test.kept, block, nms_lanes.trailing_zeros(passing), 1, box):
             return True
-    return geometry.overlap(scalars, kind, kept, box, beta) > threshold
-
-
-@njit
-def greedy(
-    boxes: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
-    kind: int,
-    threshold: float,
-    beta: float,
-    max_num: int,
-) -> np.ndarray:
-    """The indices of the first ``max_num`` kept boxes. ``labels`` is empty for a single class."""
-    order = _best_first(scores)
-    classes, starts, ends = _classes(labels, len(scores))
-    kept = np.empty((4, starts[-1]), boxes.dtype)
-    total = 0
-    for rank in range(len(order)):
-        index = order[rank]
-        box, group = _finite_box(boxes, index), classes[index]
-        limit, power = geometry.constant(threshold, box[0]), geometry.constant(beta, box[0])
-        start, end = starts[group], ends[group]
-        dropped = False
-        while start < end and not dropped:
-            hit = _last_hit(kept, start, min(_STRIDE, padded(end - start)), box, limit)
-            while hit >= 0:
-                if _suppresses(kind, _column(kept, start + hit), box, power, limit):
-                    dropped = True
-                    break
-                hit = _last_hit(kept, start, hit, box, limit)
-            start += _STRIDE
-        if not dropped:
-            _append(kept, end, box)
-            ends[group] = end + 1
-            order[total] = index
-            total += 1
-            if total == max_num:
-                break
-    return order[:total]
+        passing &= passing - 1
+    return False
 
 
 @inlined
-def _list_flags(
-    flags: np.ndarray, words: np.ndarray, count: int, busy: np.ndarray, out: np.ndarray
-) -> int:
-    """List where the first ``count`` flags are set, and return how many are.
+def _list_suppresses(test: _Test, start: int, end: int, box: Box) -> bool:
+    """Whether a kept box from column ``start`` to ``end`` suppresses ``box``."""
+    block, last = start >> LANE_BITS, (end - 1) >> LANE_BITS
+    while block <= last:
+        if test.never_above_iou:
+            # A loop of its own, as one with a call in it could not keep the box in registers.
+            while block < last and not boxes_passing(test.kept, block, box, test.threshold):
+                block += 1
+            if _block_suppresses(test, block, box):
+                return True
+        elif _any_above(test, test.kept, block, 0, min(LANES, end - LANES * block), box):
+            return True
+        block += 1
+    return False
 
-    Few are, and unpredictably. So they are passed over eight to a word, and without a branch.
-    """
-    busy_words = found = 0
-    for word in range(count // 8):
-        busy[np.uint64(busy_words)] = word
-        busy_words += words[word] != 0
-    for i in range(busy_words):
-        for j in range(8):
-            position = 8 * busy[i] + j
-            out[np.uint64(found)] = position
-            found += flags[np.uint64(position)] != 0
-    return found
+
+@inlined
+def _note_near(test: _Test, block: int, box: Box, sources: np.ndarray, count: int) -> int:
+    """Add to the ``count`` in ``sources`` the block's columns that may bear on ``box``."""
+    passing = boxes_passing(test.kept, block, box, test.least_iou)
+    # Few pass, and unpredictably. So the first is noted, and counted if real, with no branch.
+    while True:
+        sources[np.uint64(count)] = LANES * block + nms_lanes.trailing_zeros(passing)
+        count += passing != 0
+        passing &= passing - 1
+        if not passing:
+            return count
+
+
+@inlined
+def _revise(
+    test: _Test, revision: _Revision, count: int, row: int, box: Box, score: Number, out: np.ndarray
+) -> bool:
+    """Apply a variant to ``box`` and the kept boxes noted, and say whether one suppresses it."""
+    suppressed = False
+    for first in range(0, count, LANES):
+        length = min(LANES, count - first)
+        for j in range(length):
+            nms_lanes.put(revision.near, j, nms_lanes.get(test.kept, revision.sources[first + j]))
+        suppressed |= _any_above(test, revision.near, 0, 0, length, box)
+        for j in range(length):
+            overlap, other = test.values[j], nms_lanes.get(revision.near, j)
+            if overlap > revision.floor and revision.variant == WEIGHTED:
+                weight, owner = overlap * score, revision.owners[revision.sources[first + j]]
+                for side in range(4):
+                    out[owner, side] += weight * (box[side] - other[side])
+                out[owner, 4] += weight
+            elif overlap > revision.floor:
+                distance = geometry.centre_distance(scalars, other, box)
+                out[row, 0] *= nms_variants.penalty(scalars, revision.variant, overlap, distance)
+    return suppressed
+
+
+@inlined
+def _takes_part(box: Box) -> bool:
+    """A box with no area, or one that is not finite, is kept and bears on no other."""
+    return ZERO < geometry.area(box) < INFINITY
+
+
+@inlined
+def _search(
+    test: _Test,
+    index: Index,
+    boxes: np.ndarray,
+    classes: np.ndarray,
+    starts: np.ndarray,
+    row: int,
+    slot: int,
+    one_will_do: bool,
+) -> None:
+    """List in ``slot`` the blocks to test a box against, and start to fetch them."""
+    box, group = geometry.ordered(scalars, box_at(boxes, row)), classes[np.uint64(row)]
+    queue, own = index.blocks[slot], index.columns[np.uint64(row)] >> LANE_BITS
+    head, tail, queue[0] = 0, 1, own
+    # What suppresses a box is mostly in its own block, which spares greedy NMS the search.
+    if _takes_part(box) and not (one_will_do and _block_suppresses(test, own, box)):
+        head, tail = nms_index.search(
+            index.tree, index.levels, starts[group], starts[group + 1], box, test.least_iou, queue
+        )
+        for at in range(head, min(tail, head + 4)):
+            prefetch_block(test.kept, queue[np.uint64(at)], 4)
+    index.found[slot, 0], index.found[slot, 1] = head, tail
+
+
+@_uncounted
+def _visit(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    order: np.ndarray,
+    classes: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    test: _Test,
+    revision: _Revision,
+    index: Index | None,
+    out: np.ndarray | None,
+    most: int,
+) -> int:
+    """Move the first ``most`` kept boxes to the front of ``order`` and count them, or give −1."""
+    count, total, searched = len(order), 0, 0
+    for rank in range(count):
+        # Scores scatter the visit all over memory, and a large input does not fit the cache.
+        coming = order[np.uint64(min(rank + 3 * SEARCHES, count - 1))]
+        prefetch(boxes, 4 * coming)
+        prefetch(classes, coming)
+        row = order[rank]
+        box, group = geometry.ordered(scalars, box_at(boxes, row)), classes[np.uint64(row)]
+        if index is not None:
+            prefetch(index.columns, coming)
+            column = index.columns[order[np.uint64(min(rank + 2 * SEARCHES, count - 1))]]
+            prefetch_block(test.kept, column >> LANE_BITS, 4)
+            prefetch_block(index.tree, column >> (2 * LANE_BITS), 6)
+            # Searches run ahead of the visit, so that memory has time to answer. This box's is
+            # made again if it may have missed a box that has been kept since.
+            stale = boxes_passing(index.latest, 0, box, test.least_iou) != 0
+            while stale or searched < min(rank + SEARCHES, count):
+                at = rank if stale else searched
+                _search(test, index, boxes, classes, starts, order[at], at % SEARCHES, out is None)
+                searched, stale = searched + (not stale), False
+
+        if _takes_part(box):
+            start, column, suppressed, near = starts[group], ends[group], False, 0
+            if index is not None:
+                column, slot = np.int64(index.columns[row]), rank % SEARCHES
+                for at in range(index.found[slot, 0], index.found[slot, 1]):
+                    block = index.blocks[slot, np.uint64(at)]
+                    if out is not None:
+                        near = _note_near(test, block, box, revision.sources, near)
+                    elif _block_suppresses(test, block, box):
+                        suppressed = True
+                        break
+            elif out is not None:
+                for block in range(start >> LANE_BITS, padded(column) >> LANE_BITS):
+                    near = _note_near(test, block, box, revision.sources, near)
+            else:
+                suppressed = _list_suppresses(test, start, column, box)
+            if out is not None:
+                suppressed = _revise(test, revision, near, row, box, scores[row], out)
+                revision.owners[column] = row
+            if suppressed:
+                continue
+            nms_lanes.put(test.kept, column, box)
+            ends[group] += 1
+            if index is not None:
+                nms_index.add(index.tree, index.levels, start, starts[group + 1], column, box)
+                nms_lanes.put(index.latest, rank % LANES, box)
+            so_far = ends[group] - start
+            if index is None and so_far % _LOOK_EVERY == 0 and test.never_above_iou:
+                on_course = min(so_far * count // (rank + 1), starts[group + 1] - start, most)
+                if on_course > _CROWD:
+                    return -1
+        order[np.uint64(total)] = row
+        total += 1
+        if total == most:
+            break
+    return total
 
 
 @njit
-def revise(
+def kept_indices(
     boxes: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray,
-    keep: np.ndarray,
-    kind: int,
-    beta: float,
+    loop: int,
+    options: np.ndarray,
+    never_above_iou: bool,
+    threshold: float,
+    max_num: int,
     variant: int,
-    out: np.ndarray,
-) -> None:
-    """Apply a variant to the result ``keep`` of :func:`greedy`.
+    out: np.ndarray | None,
+    index: Index | None,
+) -> np.ndarray | None:
+    """The first ``max_num`` boxes that greedy NMS keeps; or None, to be called with an ``index``.
 
-    Weighted NMS adds to ``out``, of shape (kept, 5), each kept box's sums of weighted offsets and
-    of weights. A score penalty multiplies ``out``, of shape (boxes, 1), by each box's factors.
+    Args:
+        labels: empty for a single class.
+        loop, options: the formula, as :func:`nms_calls.overlaps` takes it.
+        out: None for greedy NMS. For weighted NMS (boxes, 5), to which each kept box's sums of
+            weighted offsets and of weights are added. For a score penalty (boxes, 1), which is
+            multiplied by the factors on each score.
     """
-    order = _best_first(scores)
-    classes, starts, ends = _classes(labels, len(scores))
-    kept = np.empty((4, starts[-1]), boxes.dtype)
-    places, hits = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.int64)
-    flags, busy = np.empty(starts[-1], np.uint8), np.empty(starts[-1], np.int64)
-    words = flags.view(np.int64)
-    weighted = variant == nms_variants.WEIGHTED
-    total = 0
-    for rank in range(len(order)):
-        index = order[rank]
-        box, group = _finite_box(boxes, index), classes[index]
-        floor = geometry.constant(nms_variants.MERGE_OVERLAP if weighted else 0.0, box[0])
-        start, end = starts[group], ends[group]
-        for j in range(padded(end - start)):
-            flags[j] = geometry.iou(scalars, _column(kept, start + j), box) > floor
-        for j in range(_list_flags(flags, words, padded(end - start), busy, hits)):
-            other = _column(kept, start + hits[j])
-            overlap = geometry.overlap(scalars, kind, other, box, geometry.constant(beta, floor))
-            if overlap > floor and weighted:
-                weight, place = overlap * scores[index], places[start + hits[j]]
-                for side in range(4):
-                    out[place, side] += weight * (box[side] - other[side])
-                out[place, 4] += weight
-            elif overlap > floor:
-                distance = geometry.centre_distance(scalars, other, box)
-                out[index, 0] *= nms_variants.penalty(scalars, variant, overlap, distance)
-        if total < len(keep) and keep[total] == index:
-            _append(kept, end, box)
-            places[end], ends[group] = total, end + 1
-            total += 1
+    order = nms_sorting.best_first(scores)
+    classes, starts = nms_sorting.classes_and_starts(labels, len(scores))
+    ends, values = np.empty(len(starts), np.int64), np.empty(LANES, boxes.dtype)
+    for group in range(len(starts)):
+        ends[group] = starts[group]
+    kept = nms_lanes.empty_table(starts[-1] >> LANE_BITS, 4, boxes)
+    limit = geometry.constant(threshold, values[0])
+    floor, near, sources, owners = limit, kept, ends, ends
+    if out is not None:
+        floor = geometry.constant(MERGE_OVERLAP if variant == WEIGHTED else 0.0, limit)
+        near = nms_lanes.empty_table(1, 4, boxes)
+        sources, owners = np.empty(starts[-1] + 1, np.int64), np.empty(starts[-1], np.int64)
+    least_iou = min(limit, floor) if never_above_iou else -INFINITY
+    test = _Test(loop, options, never_above_iou, limit, least_iou, kept, values)
+    revision = _Revision(variant, floor, sources, near, owners)
+    most = max_num if max_num > 0 else len(order)
+    total = _visit(boxes, scores, order, classes, starts, ends, test, revision, index, out, most)
+    return None if total < 0 else order[:total]

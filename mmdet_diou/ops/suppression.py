@@ -1,7 +1,6 @@
-"""Non-maximum suppression with any kind of overlap, and the authors' variants of it."""
+"""Non-maximum suppression by the overlap of any formula, and the authors' variants of it."""
 
-import math
-from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +8,13 @@ from torch import Tensor
 
 from mmdet_diou import geometry
 from mmdet_diou.errors import UserError
-from mmdet_diou.ops import inputs, nms_kernels, nms_tensors
+from mmdet_diou.formulas import Kind
+from mmdet_diou.ops import inputs, nms_criterion, nms_index, nms_kernels, nms_tensors
+from mmdet_diou.ops.nms_criterion import Criterion
 from mmdet_diou.ops.nms_variants import GREEDY, LOWEST_SCORE, VARIANTS, WEIGHTED
 from mmdet_diou.ops.pair_tensors import corners
 
 _NO_LABELS = np.empty(0, np.int64)
-# The built-in types come first, because a test against `Real` is slow.
-_NUMBERS = (float, int, Real)
 
 
 def nms(
@@ -23,10 +22,11 @@ def nms(
     scores: Tensor,
     iou_threshold: float,
     labels: Tensor | None = None,
-    kind: str = "diou",
-    beta: float = 1.0,
+    kind: Kind = "diou",
+    beta: float | None = None,
     *,
     max_num: int = -1,
+    **options: Any,
 ) -> Tensor:
     """Greedy NMS: drop each box whose overlap with a kept box of its class passes the threshold.
 
@@ -35,22 +35,17 @@ def nms(
         scores: (N,). Ties keep their order.
         iou_threshold: from 0 to 1. An overlap equal to it drops nothing.
         labels: (N,) integers, or None for a single class.
-        kind: ``"diou"`` is DIoU-NMS (Zheng et al. 2020) and ``"iou"`` plain NMS; or ``"giou"``,
-            ``"ciou"``.
-        beta: the overlap is IoU − R ** beta, with R the normalised distance of the centres.
+        kind: the formula, whose overlap is 1 minus its loss with the kept box as the prediction.
+            ``"diou"`` is DIoU-NMS (Zheng et al. 2020), and ``"iou"`` plain NMS.
+        beta: the exponent on the centres' normalised distance R, as in IoU − R ** beta; 1 unless
+            given. If the formula has an option of this name, it is that option instead.
         max_num: if positive, the most boxes to keep.
+        options: the formula's.
 
     Returns:
         The kept indices, best score first.
     """
-    code = check_options(iou_threshold, kind, beta)
-    _check_candidates(boxes, scores, labels)
-    if inputs.runs_compiled(boxes):
-        arrays = _as_arrays(boxes, scores, labels)
-        keep = nms_kernels.greedy(*arrays, code, float(iou_threshold), float(beta), max_num)
-        return torch.from_numpy(keep)
-    candidates = _as_candidates(boxes, scores, labels, code, beta)
-    return _first(candidates.indices_of(candidates.greedy(iou_threshold)), max_num)
+    return _greedy(boxes, scores, iou_threshold, labels, kind, beta, options, GREEDY, max_num)[0]
 
 
 def suppress(
@@ -58,11 +53,12 @@ def suppress(
     scores: Tensor,
     iou_threshold: float,
     labels: Tensor | None = None,
-    kind: str = "diou",
-    beta: float = 1.0,
+    kind: Kind = "diou",
+    beta: float | None = None,
     *,
     variant: str = "greedy",
     max_num: int = -1,
+    **options: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """:func:`nms`, or a variant that moves boxes or lowers scores (Zheng et al., arXiv:2005.03572).
 
@@ -75,32 +71,27 @@ def suppress(
         The boxes (K, 4), their scores (K,) and their indices in the input, best score first.
     """
     method = inputs.choose("variant", variant, VARIANTS)
-    if method == GREEDY:
-        keep = nms(boxes, scores, iou_threshold, labels, kind, beta, max_num=max_num)
+    settings = kind, beta, options, method, max_num if method == GREEDY else -1
+    keep, revision = _greedy(boxes, scores, iou_threshold, labels, *settings)
+    if revision is None:
         return boxes.index_select(0, keep), scores.index_select(0, keep), keep
-
-    code = check_options(iou_threshold, kind, beta)
-    _check_candidates(boxes, scores, labels)
-    revise = _revise_compiled if inputs.runs_compiled(boxes) else _revise_tensors
-    keep, revision = revise(boxes, scores, labels, code, float(iou_threshold), float(beta), method)
     if method == WEIGHTED:
-        keep, sums = _first(keep, max_num), _first(revision, max_num)
+        keep = _first(keep, max_num)
+        sums = revision.index_select(0, keep)
         scores = scores.index_select(0, keep)
         kept = torch.stack(geometry.ordered(torch, corners(boxes.index_select(0, keep))), 1)
         moved = kept + sums[:, :4] / geometry.divisor(torch, sums[:, 4:] + scores[:, None])
         return _like(moved, boxes), scores, keep
-    lowered, order = (scores * revision).sort(descending=True, stable=True)
+    lowered, order = (scores * revision[:, 0]).sort(descending=True, stable=True)
     keep = _first(order[lowered > LOWEST_SCORE], max_num)
     return boxes.index_select(0, keep), _like(lowered[: len(keep)], scores), keep
 
 
-def check_options(iou_threshold: float, kind: str, beta: float) -> int:
-    """Refuse senseless options, and return the code of ``kind``."""
-    if not (isinstance(iou_threshold, _NUMBERS) and 0 <= iou_threshold <= 1):
-        raise UserError(f"iou_threshold must be a number from 0 to 1, not {iou_threshold!r}.")
-    if not (isinstance(beta, _NUMBERS) and 0 < beta < math.inf):
-        raise UserError(f"beta must be a number above 0, not {beta!r}. Plain NMS is kind='iou'.")
-    return inputs.choose("kind", kind, geometry.KINDS)
+def check_options(
+    iou_threshold: float, kind: Kind, beta: float | None = None, **options: Any
+) -> None:
+    """Refuse the options that :func:`nms` would."""
+    nms_criterion.checked(iou_threshold, kind, beta, options)
 
 
 def _check_candidates(boxes: Tensor, scores: Tensor, labels: Tensor | None) -> None:
@@ -119,58 +110,83 @@ def _like(values: Tensor, original: Tensor) -> Tensor:
     return values.to(original.dtype) if original.is_floating_point() else values
 
 
-def _as_arrays(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    dtype = inputs.working_dtype(boxes, scores)
-    classes = _NO_LABELS if labels is None else inputs.flat_array(labels, torch.int64)
-    return inputs.flat_array(boxes, dtype), inputs.flat_array(scores, dtype), classes
+def _greedy(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None,
+    kind: Kind,
+    beta: float | None,
+    options: dict[str, Any],
+    variant: int,
+    max_num: int,
+) -> tuple[Tensor, Tensor | None]:
+    """The indices that greedy NMS keeps, and for a variant a row for each box.
 
-
-def _as_candidates(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, kind: int, beta: float
-) -> nms_tensors.Candidates:
+    That row is the sums of weighted offsets and of weights, or the factor on the score.
+    """
+    if inputs.is_compiling():
+        # The result's length depends on the data, so the compiled graph would end here anyway.
+        given = boxes, scores, iou_threshold, labels, kind, beta, options, variant, max_num
+        return torch.compiler.disable(_greedy)(*given)
+    criterion = nms_criterion.checked(iou_threshold, kind, beta, options)
+    _check_candidates(boxes, scores, labels)
+    settings = criterion, float(iou_threshold), variant, max_num
+    if inputs.runs_compiled(boxes):
+        return _by_kernel(boxes, scores, labels, *settings)
     if torch.jit.is_tracing():
         raise UserError("This NMS cannot be traced or exported. Export with nms.type='nms'.")
+    if not nms_tensors.is_better_on_host(boxes, criterion):
+        return _by_tensors(boxes, scores, labels, *settings)
+    labels = None if labels is None else labels.cpu()
+    keep, revision = _by_kernel(boxes.cpu(), scores.cpu(), labels, *settings)
+    return keep.to(boxes.device), None if revision is None else revision.to(boxes.device)
+
+
+def _by_kernel(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    criterion: Criterion,
+    threshold: float,
+    variant: int,
+    max_num: int,
+) -> tuple[Tensor, Tensor | None]:
+    dtype = inputs.working_dtype(boxes, scores)
+    numbers, values = inputs.flat_array(boxes, dtype), inputs.flat_array(scores, dtype)
+    classes = _NO_LABELS if labels is None else inputs.flat_array(labels, torch.int64)
+    formula, index, out = criterion.compiled(numbers.dtype), None, None
+    while True:
+        if variant == WEIGHTED:
+            out = np.zeros((len(values), 5), values.dtype)
+        elif variant != GREEDY:
+            out = np.ones((len(values), 1), values.dtype)
+        keep = nms_kernels.kept_indices(
+            numbers, values, classes, *formula, threshold, max_num, variant, out, index
+        )
+        if keep is not None:
+            return torch.from_numpy(keep), None if out is None else torch.from_numpy(out)
+        index = nms_index.empty_index(numbers, classes)
+
+
+def _by_tensors(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    criterion: Criterion,
+    threshold: float,
+    variant: int,
+    max_num: int,
+) -> tuple[Tensor, Tensor | None]:
     dtype = inputs.working_dtype(boxes, scores)
     labels = None if labels is None else labels.to(boxes.device, torch.int64)
-    return nms_tensors.Candidates(
-        boxes.detach().to(dtype), scores.detach().to(dtype), labels, kind, beta
+    candidates = nms_tensors.Candidates(
+        boxes.detach().to(dtype), scores.detach().to(dtype), labels, criterion
     )
-
-
-def _revise_compiled(
-    boxes: Tensor,
-    scores: Tensor,
-    labels: Tensor | None,
-    kind: int,
-    threshold: float,
-    beta: float,
-    variant: int,
-) -> tuple[Tensor, Tensor]:
-    """Greedy NMS's indices, and the sums for each of them or the factor on every score."""
-    arrays = _as_arrays(boxes, scores, labels)
-    keep = nms_kernels.greedy(*arrays, kind, threshold, beta, -1)
-    dtype = arrays[0].dtype
-    out = (
-        np.zeros((len(keep), 5), dtype) if variant == WEIGHTED else np.ones((len(boxes), 1), dtype)
-    )
-    nms_kernels.revise(*arrays, keep, kind, beta, variant, out)
-    return torch.from_numpy(keep), torch.from_numpy(out if variant == WEIGHTED else out[:, 0])
-
-
-def _revise_tensors(
-    boxes: Tensor,
-    scores: Tensor,
-    labels: Tensor | None,
-    kind: int,
-    threshold: float,
-    beta: float,
-    variant: int,
-) -> tuple[Tensor, Tensor]:
-    candidates = _as_candidates(boxes, scores, labels, kind, beta)
     kept = candidates.greedy(threshold)
-    keep = candidates.indices_of(kept)
+    keep = _first(candidates.indices_of(kept), max_num)
+    if variant == GREEDY:
+        return keep, None
     if variant == WEIGHTED:
-        return keep, candidates.in_input_order(candidates.merge_sums(kept))[keep]
-    return keep, candidates.in_input_order(candidates.penalties(kept, variant))
+        return keep, candidates.in_input_order(candidates.merge_sums(kept))
+    return keep, candidates.in_input_order(candidates.penalties(kept, variant))[:, None]

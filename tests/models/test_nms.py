@@ -3,6 +3,8 @@ import torch
 from mmengine.registry import TASK_UTILS
 
 from mmdet_diou.errors import UserError
+from mmdet_diou.formulas import formula
+from mmdet_diou.ops import nms
 from tests.ops import references
 
 
@@ -36,6 +38,25 @@ def test_all_options_together_equal_the_matrix_form(variant, name, options, kind
     assert torch.equal(keep, passing[order][:12])
 
 
+def test_takes_a_formula_with_its_options_and_follows_a_new_definition():
+    boxes, scores, labels = references.candidates("clustered", 100, dtype=torch.float64)
+
+    def define(shift):
+        @formula
+        def shifted(pair, gamma=0.0):
+            return 1 - pair.iou + gamma + shift
+
+        return shifted
+
+    stored = build(kind=define(0).to_data(), gamma=0.125)
+    named = build(kind="shifted", gamma=0.125)
+    expected = [nms(boxes, scores, threshold, labels, "iou") for threshold in (0.575, 0.825)]
+    assert torch.equal(named(boxes, scores, labels)[1], expected[0])
+    define(0.25)
+    assert torch.equal(named(boxes, scores, labels)[1], expected[1])
+    assert torch.equal(stored(boxes, scores, labels)[1], expected[0])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -47,6 +68,8 @@ def test_all_options_together_equal_the_matrix_form(variant, name, options, kind
         ({"max_num": 1.5}, "whole number"),
         ({"score_threshold": None}, "score_threshold must be a number"),
         ({"offset": 2}, "0 or 1"),
+        ({"kind": "nwd", "constnt": 2}, "Did you mean 'constant'"),
+        ({"kind": "nwd", "constant": 0}, "constant must be above 0"),
         ({"name": "NMS", "beta": 0.6}, "NMS takes no 'beta'.*DIoUNMS"),
         ({"name": "NMS", "maxnum": 5}, "Did you mean 'max_num'"),
     ],

@@ -7,6 +7,42 @@ import torch
 
 from tests.ops import references
 
+SCENES = (
+    "spread", "clustered", "a few huge", "far off", "thin", "a long shelf", "one cluster",
+    "80 classes",
+)  # fmt: skip
+
+
+def scene(name, count):
+    """Boxes, scores and labels, on ground that grows with their number: 1,000² for each 300."""
+    boxes, scores, labels = references.candidates(
+        "spread", count, 80 if name == "80 classes" else 1
+    )
+    if name == "one cluster":
+        return references.jittered(boxes[:1].expand(count, 4)), scores, labels
+    stretch = torch.tensor(
+        [count / 300, 1] if name == "a long shelf" else [(count / 300) ** 0.5] * 2
+    )
+    if name == "clustered":
+        boxes = boxes[torch.arange(count) // 20]
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2 * stretch, boxes[:, 2:] - boxes[:, :2]
+    if name == "a few huge":
+        sides[::500] *= 10 * stretch
+    elif name == "far off":
+        centres[::100] *= -1000
+        centres[1::1000], sides[1::1000] = centres[1::1000] * 1e12, sides[1::1000] * 1e12
+    elif name == "thin":
+        sides[::2] *= torch.tensor([8, 1 / 8])
+        sides[1::2] *= torch.tensor([1 / 8, 8])
+    boxes = torch.cat([centres - sides / 2, centres + sides / 2], 1)
+    return references.jittered(boxes) if name == "clustered" else boxes, scores, labels
+
+
+def chain(count):
+    """Each box suppresses the next, and only it."""
+    left = 20.0 * torch.arange(count)[:, None]
+    return torch.cat([left, 0 * left, left + 100, 0 * left + 100], 1), torch.linspace(1, 0.1, count)
+
 
 @functools.cache
 def _many_boxes(count):
@@ -69,3 +105,30 @@ class NMSCases:
 
     def test_an_inverted_box_is_the_box_that_it_spans(self, device):
         assert self.kept(device, [[0, 0, 9, 9], [9, 9, 0, 0]], [0.8, 0.9]) == [1]
+
+
+def plain_suppress(boxes, scores, threshold, labels, overlaps, variant):
+    """NMS and its variants, a box at a time. ``overlaps[i, j]`` is for a kept i and a later j."""
+    order, keep = scores.argsort(descending=True, stable=True), []
+    boxes, scores, labels = boxes[order], scores[order], labels[order]
+    overlaps = (overlaps[order][:, order] * (labels[:, None] == labels)).triu(1)
+    dropped = torch.zeros_like(labels, dtype=torch.bool)
+    for box in range(len(order)):
+        if not dropped[box]:
+            keep.append(box)
+            dropped |= overlaps[box] > threshold
+    overlaps = overlaps[keep].clamp(min=0)
+    if variant == "greedy":
+        return boxes[keep], scores[keep], order[keep]
+    if variant == "weighted":
+        weights = overlaps * (overlaps > 0.8) * scores
+        weights[range(len(keep)), keep] = scores[keep]
+        return weights @ boxes / weights.sum(1, keepdim=True), scores[keep], order[keep]
+    factors = torch.exp(-(overlaps**2) / 0.2)
+    if variant == "score_penalty_distance":
+        factors = (factors + references.centre_distance(boxes[keep, None], boxes) ** 0.6).clamp(
+            0, 1
+        )
+    scores, again = (scores * factors.prod(0)).sort(descending=True, stable=True)
+    again = again[scores > 0.01]
+    return boxes[again], scores[: len(again)], order[again]

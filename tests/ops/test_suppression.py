@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mmdet_diou.errors import UserError
 from mmdet_diou.ops import inputs, nms, nms_tensors, suppress
 from tests.ops import references
-from tests.ops.nms_cases import NMSCases
+from tests.ops.nms_cases import NMSCases, chain
 from tests.ops.test_loss import PROPERTY
 
 VARIANTS = ("greedy", "weighted", "score_penalty", "score_penalty_distance")
@@ -87,6 +87,18 @@ def test_plain_nms_equals_torchvision(device):
     assert torch.equal(nms(boxes, scores, 0.3, kind="iou"), theirs(boxes, scores, 0.3))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_threshold_at_the_very_iou_falls_as_in_torchvision(device, dtype):
+    theirs = pytest.importorskip("torchvision.ops")
+    first = references.spread_boxes(20, dtype=dtype)
+    scores = torch.tensor([0.9, 0.8], dtype=dtype, device=device)
+    for boxes in torch.stack([first, references.jittered(first, 0.4)], 1).to(device):
+        iou = theirs.box_iou(boxes, boxes)[0, 1]
+        for threshold, count in ((iou.item(), 2), (iou.nextafter(0 * iou).item(), 1)):
+            assert len(theirs.nms(boxes, scores, threshold)) == count
+            assert len(nms(boxes, scores, threshold, kind="iou")) == count
+
+
 @PROPERTY
 @given(
     st.lists(
@@ -111,9 +123,39 @@ def test_equals_the_greedy_loop_among_ties_and_duplicates(device, rows, threshol
 
 @pytest.mark.usefixtures("small_tiles")
 def test_a_chain_keeps_every_other_box(device):
-    left = torch.arange(301.0, device=device)[:, None]
-    boxes = torch.cat([left, 0 * left, left + 4, 0 * left + 4], 1)
-    assert nms(boxes, -left[:, 0], 0.5).tolist() == list(range(0, 301, 2))
+    boxes, scores = (each.to(device) for each in chain(301))
+    assert nms(boxes, scores, 0.5).tolist() == list(range(0, 301, 2))
+
+
+class Operations(TorchDispatchMode):
+    """Records each tensor operation's name, and the size of its result."""
+
+    def __init__(self):
+        super().__init__()
+        self.names, self.sizes = [], []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        self.names.append(function.__name__)
+        self.sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
+        return result
+
+
+def test_a_chain_takes_the_tensor_path_no_more_operations_than_other_boxes(monkeypatch):
+    monkeypatch.setattr(inputs, "runs_compiled", lambda tensor: False)
+    names = []
+    for boxes, scores in (chain(300), references.candidates("spread", 300)[:2]):
+        with Operations() as operations:
+            nms(boxes, scores, 0.5)
+        names.append(operations.names)
+    assert names[0] == names[1]
+
+
+@pytest.mark.slow
+def test_runs_inside_a_compiled_function():
+    boxes, scores, _ = references.candidates("clustered", 100)
+    compiled = torch.compile(lambda: boxes[nms(boxes * 2, scores, 0.5, beta=0.6)], backend="eager")
+    assert torch.equal(compiled(), boxes[nms(boxes, scores, 0.5, beta=0.6)])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -187,19 +229,12 @@ def test_variants_keep_precision_and_leave_their_inputs_alone(device, variant, c
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_tensor_path_holds_no_more_than_a_tile(variant, monkeypatch):
-    sizes = []
-
-    class Sizes(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), options=None):
-            result = function(*arguments, **options or {})
-            sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
-            return result
-
     monkeypatch.setattr(inputs, "runs_compiled", lambda tensor: False)
     boxes, scores, _ = references.candidates("spread", 400)
-    with Sizes():
+    with Operations() as operations:
         suppress(boxes, scores, 0.45, variant=variant)
-    assert max(sizes) == 97 * 97
+    # The bits for the host have one more row, and are padded to whole bytes.
+    assert 97 * 97 <= max(operations.sizes) <= 98 * 104
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")

@@ -1,0 +1,34 @@
+"""NMS of tensors that are on a device: which way it goes, and how often it waits."""
+
+import pytest
+import torch
+
+from mmdet_diou.ops import inputs, nms_tensors, suppress
+from tests.ops.nms_cases import chain, scene
+from tests.standin.tensor import OPERATIONS
+
+
+@pytest.mark.parametrize("variant", ["greedy", "weighted", "score_penalty"])
+@pytest.mark.parametrize(("kind", "on_host"), [("diou", True), ("iou", False), ("nwd", False)])
+def test_more_than_a_tile_goes_to_the_hosts_index_where_that_helps(
+    kind, on_host, variant, monkeypatch
+):
+    monkeypatch.setattr(nms_tensors, "_TILE", 64)
+    boxes, scores, labels = scene("clustered", 100)
+    OPERATIONS.clear()
+    found = suppress(boxes.cuda(), scores.cuda(), 0.5, labels.cuda(), kind, variant=variant)
+    assert (OPERATIONS["aten::arange"] == 0) == on_host
+    assert (OPERATIONS["torchvision::nms"] == 1) == (kind == "iou")
+    monkeypatch.setattr(inputs, "runs_compiled", lambda tensor: False)
+    expected = suppress(boxes, scores, 0.5, labels, kind, variant=variant)
+    assert all(each.is_cuda for each in found)
+    torch.testing.assert_close([each.cpu() for each in found], list(expected))
+
+
+def test_a_chain_is_settled_in_one_trip_to_the_host():
+    boxes, scores = (each.cuda() for each in chain(200))
+    OPERATIONS.clear()
+    keep = suppress(boxes, scores, 0.5)[2]
+    looks = ("aten::equal", "aten::_local_scalar_dense", "aten::nonzero")
+    assert OPERATIONS["aten::_to_copy"] == 2 and not any(OPERATIONS[each] for each in looks)
+    assert keep.tolist() == list(range(0, 200, 2))
