@@ -18,6 +18,7 @@ from mmdet_diou.cli.compare import compare
 from mmdet_diou.cli.config import config
 from mmdet_diou.cli.demo import demo
 from mmdet_diou.cli.evaluate import evaluate
+from mmdet_diou.cli.export import export
 from mmdet_diou.cli.inspect import inspect
 from mmdet_diou.cli.options import spread_cfg_options
 from mmdet_diou.cli.predict import predict
@@ -46,7 +47,8 @@ def _commands() -> None:
     pass
 
 
-for command in (demo, config, inspect, train, test, predict, ablate, report, compare, simulate):
+_COMMANDS = (demo, config, inspect, train, test, predict, export, ablate, report, compare, simulate)
+for command in _COMMANDS:
     app.command(cls=StrictCommand)(command)
 app.command("eval", cls=StrictCommand)(evaluate)
 

@@ -232,6 +232,3 @@ class CocoMetric(DetectionMetric):
 
 def own_metric(evaluator: Evaluator) -> DetectionMetric:
     return next(metric for metric in evaluator.metrics if isinstance(metric, DetectionMetric))
-
-
-as_rows, as_detections = from_instances, in_image_order

@@ -156,7 +156,7 @@ def test_classes_that_are_known_but_not_scored_are_left_out_with_a_note(tmp_path
         ("dog.txt", "\n000007 1 1 1 2 2\nlost 1 1 1 2 2", "line 3: unknown image 'lost'"),
         ("dog.txt", "000007 1 1 nan 2 2", "line 1 has a NaN"),
         ("dog.txt", "000007 1 1 2 2", "line 1 is '000007 1 1 2 2', not 'image score xmin"),
-        ("dog.txt", "000007 1 1 1 2 2".encode("utf-16"), "Save it as UTF-8"),
+        ("dog.txt", b"\xe9 1 1 1 2 2", "Save it as UTF-8"),
         ("comp4_det_test_Dog.txt", "000007 1 1 1 2 2", "unknown class 'Dog'. Did you mean 'dog'"),
         ("comp4_det_test_hot_dog.txt", "000007 1 1 1 2 2", "unknown class 'hot_dog'"),
     ],

@@ -48,8 +48,9 @@ def test_a_box_covers_its_object_in_a_rotated_photo(labelled_upright, test_mode,
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     box, size = ((29, 9, 45, 25), (48, 64)) if labelled_upright else ((9, 5, 25, 21), (64, 48))
-    for name in "ab":
-        Image.fromarray(pixels).save(tmp_path / f"JPEGImages/{name}.jpg", exif=exif, quality=99)
+    for name, quality in (("a", 99), ("b", 98)):
+        path = tmp_path / f"JPEGImages/{name}.jpg"
+        Image.fromarray(pixels).save(path, exif=exif, quality=quality)
         write(tmp_path / f"Annotations/{name}.xml", voc_xml([("cat", *box)], f"{name}.jpg", size))
     sample = build(data_root=str(tmp_path), test_mode=test_mode)[0]
     x1, y1, x2, y2 = sample["gt_bboxes"].tensor[0].int().tolist()
