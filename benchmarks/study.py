@@ -18,30 +18,31 @@ from benchmarks.stock import write_stock_config
 from mmdet_diou.config import edit
 from mmdet_diou.config.load import load_config, parse_options
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.study.design import Design, Request, design_study
-from mmdet_diou.study.plan import PLAIN_NMS
+from mmdet_diou.study.plan import by_run
+from mmdet_diou.study.planner import Planner
+from mmdet_diou.study.spec import read_spec
 
 _TOOLS = Path(__file__).parents[1] / "tools"
 
 
-def _shell_loop(design: Design, folder: Path) -> tuple[float, float, list[float]]:
+def _shell_loop(planner: Planner, folder: Path) -> tuple[float, float, list[float]]:
     """Its seconds, how many of them retested plain NMS, and the AP50 of each run and variant."""
     total, retesting, scores = 0.0, 0.0, []
-    for number, run in enumerate(design.plan.runs()):
-        cfg, trained = design.config_of(run), folder / f"run{number}"
+    for number, (run, rows) in enumerate(by_run(planner.plan().rows)):
+        cfg, trained = planner.config_of(run), folder / f"run{number}"
         cfg.threads = None  # one run at a time, so each takes every core
         write_stock_config(cfg, path := folder / f"run{number}.py")
         total += wall_seconds(_TOOLS / "train.py", path, "--work-dir", trained)
-        for nms in design.plan.variants(run):
-            tested = folder / f"run{number}_{nms.name}"
-            if nms.name != PLAIN_NMS:
+        for row in rows:
+            tested = folder / f"run{number}_{row.inference.nms}"
+            if row.variant:
                 # Stock MMDetection has no DIoU-NMS, so the loop is lent ours.
                 stock = load_config(path)
-                edit.test_settings(stock).nms = nms.config
+                edit.nms_settings(stock).nms = row.inference.settings
                 (path := tested.with_suffix(".py")).write_text(stock.pretty_text, "utf-8")
             seconds = wall_seconds(_TOOLS / "test.py", path, trained, "--work-dir", tested)
             total += seconds
-            retesting += seconds * (nms.name == PLAIN_NMS)
+            retesting += seconds * (not row.variant)
             scores.append(json.loads((tested / "metrics.json").read_bytes())["AP50"])
     return total, retesting, scores
 
@@ -57,7 +58,7 @@ def measure(
         folder = Path(scratch)
         data = data or generate(folder / "shapes")
         options = [f"train_cfg.max_epochs={epochs}"] if epochs else []
-        request = Request(
+        spec = read_spec(
             study,
             data,
             folder / "study",
@@ -65,20 +66,20 @@ def measure(
             seeds=seeds,
             options=parse_options(options),
         )
-        design = design_study(request)
+        planner = Planner(spec)
         ours = wall_seconds(
             *("-m", "mmdet_diou", "ablate", study, "--data", data, "--work-dir", folder / "study"),
             *("--losses", losses, "--seeds", seeds, *(f"--cfg-options={pair}" for pair in options)),
         )
         runs = json.loads((folder / "study" / "results.json").read_bytes())["runs"]
-        theirs, retesting, their_scores = _shell_loop(design, folder)
+        theirs, retesting, their_scores = _shell_loop(planner, folder)
     assert len(runs) == len(their_scores)
-    work = f"{study} on {data.name}: {len(design.plan.runs())} runs of"
+    work = f"{study} on {data.name}: {len(by_run(planner.plan().rows))} runs of"
     note = (
         f"mean AP50 {fmean(run['AP50'] for run in runs):.3f} against {fmean(their_scores):.3f}; "
         f"{(theirs - retesting) / ours:.1f}× if the loop takes plain NMS's scores from train.py"
     )
-    epochs = design.cfg.train_cfg.max_epochs
+    epochs = planner.cfg.train_cfg.max_epochs
     return Row(f"{work} {epochs} epochs", ours, "shell loop", theirs, goal=2, note=note)
 
 

@@ -2,20 +2,18 @@
 
 import shlex
 import sys
-from contextlib import redirect_stdout
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mmdet_diou.cli.options import CfgOptions, Data
-from mmdet_diou.cli.report import print_report
+from mmdet_diou.cli.options import CfgOptions, Data, Device
+from mmdet_diou.cli.report import print_study
 from mmdet_diou.cli.run_progress import say
 from mmdet_diou.errors import UserError
 
 if TYPE_CHECKING:
-    from mmdet_diou.study.design import Design, Request
     from mmdet_diou.study.job import Launcher
 
 
@@ -38,25 +36,51 @@ def ablate(
         Path | None, _option("The study's folder. Default: work_dirs/<study>_<data>.", "DIR")
     ] = None,
     losses: Annotated[
-        str | None, _option("Exactly these losses; the first is the baseline.", "A,B")
+        list[str] | None,
+        _option(
+            "Exactly these, such as own,ciou,my_losses:edge; the first is the baseline.", "A,B"
+        ),
     ] = None,
-    weights: Annotated[str | None, _option("Loss weights, such as ciou=5,iou=2.", "A=W")] = None,
-    seeds: Annotated[int | None, _option("Runs of each loss.", "N", min=1, max=1000)] = None,
+    weights: Annotated[
+        list[str] | None, _option("Loss weights, such as ciou=5,iou=2.", "A=W")
+    ] = None,
+    seeds: Annotated[
+        str | None, _option("Runs of each row; auto adds seeds while they can decide.", "N|auto")
+    ] = None,
+    max_seeds: Annotated[int | None, _option("The cap of --seeds auto. Default: 8.", "N")] = None,
+    margin: Annotated[
+        float | None, _option("Rows this close are equivalent. Default: 0.5.", "AP")
+    ] = None,
     nms: Annotated[
-        str | None, _option("NMS rows, such as diou,weighted_diou; plain for none.", "A,B")
+        list[str] | None, _option("NMS rows, such as diou,weighted_diou; plain for none.", "A,B")
     ] = None,
     cfg_options: CfgOptions = None,
-    sweep_weights: Annotated[
-        str | None,
-        _option("Choose each loss's weight on validation data: 1,5,15 or x0.3,x1,x3.", "W,W"),
+    vary: Annotated[
+        list[str] | None,
+        _option("A row for each value of a config key or LOSS.OPTION. Repeatable.", "KEY=A,B"),
     ] = None,
-    sweep_seeds: Annotated[int, _option("Runs at each swept weight.", "N", min=1, max=1000)] = 1,
-    sweep_only: Annotated[
-        bool, _option("Stop after the weight sweep.", None, "--sweep-only")
+    tune: Annotated[
+        list[str] | None,
+        _option("Choose the value on validation data. Repeatable; none undoes it.", "KEY=A,B"),
+    ] = None,
+    sweep_weights: Annotated[
+        list[str] | None, _option("As --tune weight=W,W: 1,5,15 or x0.3,x1,x3.", "W,W")
+    ] = None,
+    tune_seeds: Annotated[
+        int | None,
+        _option("Runs at each tuned value.", "N", "--tune-seeds", "--sweep-seeds", min=1, max=1000),
+    ] = None,
+    tune_only: Annotated[
+        bool, _option("Stop after the tuning.", None, "--tune-only", "--sweep-only")
     ] = False,
     sweep_nms: Annotated[
         bool, _option("Score plain NMS and DIoU-NMS at six thresholds.", None, "--sweep-nms")
     ] = False,
+    protocol: Annotated[str | None, _option("voc07, voc12 or coco.", "NAME")] = None,
+    max_detections: Annotated[
+        int | None, _option("The coco protocol's cap for each image and class.", "N", min=1)
+    ] = None,
+    device: Device = "auto",
     jobs: Annotated[
         int | None, _option("Runs at once. Default: one for each GPU, or core.", "N", min=1)
     ] = None,
@@ -73,65 +97,70 @@ def ablate(
     dry_run: Annotated[bool, _option("List the runs, and do nothing.", None, "--dry-run")] = False,
     as_json: Annotated[bool, _option("Print results.json alone.", None, "--json")] = False,
 ) -> None:
-    """Compare box losses over several seeds, and report. Run again, it does what is missing."""
-    from mmdet_diou.config.catalog import find
+    """Compare box losses or any setting over several seeds. Run again, it does what is missing."""
+    from mmdet_diou.config.find import find
+    from mmdet_diou.engine.device import check_name
 
-    find(study, kind="study")  # before the slow imports, so that a typo is answered at once
+    # Before the slow imports, so that a typo is answered at once.
+    find(study, kind="study")
+    device = check_name(device)
+    if seeds not in (None, "auto") and not seeds.isdecimal():
+        raise UserError(f"--seeds takes a number of seeds, such as 5, or auto; not {seeds!r}.")
+    chosen = _launcher(launcher, jobs, gpus_per_run, slurm or [], device)
 
     from mmdet_diou.config.load import parse_options
-    from mmdet_diou.study.design import Request
-    from mmdet_diou.study.launchers.local import LocalLauncher
 
-    chosen: Launcher = LocalLauncher(jobs)
-    if launcher is Where.slurm:
-        from mmdet_diou.study.launchers.slurm import SlurmLauncher
-
-        gpus = 1 if gpus_per_run is None else gpus_per_run
-        chosen = SlurmLauncher(gpus, dict(map(_sbatch_setting, slurm or [])), jobs)
-    elif slurm or gpus_per_run is not None:
-        raise UserError("--slurm and --gpus-per-run need `--launcher slurm`.")
-    request = Request(
-        study,
-        data,
-        work_dir,
-        losses=None if losses is None else _items(losses),
-        weights=_pairs(_items(weights or "")),
-        seeds=seeds,
-        nms=None if nms is None else _items(nms),
+    tuned = [
+        *(tune or []),
+        *([f"weight={','.join(_items(sweep_weights))}"] if sweep_weights else []),
+    ]
+    asked: dict[str, Any] = dict(
+        losses=losses and _items(losses),
+        weights=_pairs(_items(weights or []), "--weights"),
+        seeds=int(seeds) if seeds and seeds.isdecimal() else seeds,
+        max_seeds=max_seeds,
+        margin=margin,
+        nms=nms and _items(nms),
         options=parse_options(cfg_options or []),
-        sweep_weights=_items(sweep_weights or ""),
-        sweep_seeds=sweep_seeds,
-        sweep_only=sweep_only,
+        vary=_axes(vary, "--vary") if vary else None,
+        tune={} if tuned == ["none"] else _axes(tuned, "--tune") if tuned else None,
+        tune_seeds=tune_seeds,
+        tune_only=tune_only,
         sweep_nms=sweep_nms,
+        protocol=protocol,
+        max_detections=max_detections,
+        device=device,
         threads=threads,
-        processes=chosen.processes,
-        cores=chosen.cores,
     )
     if dry_run:
-        _print_runs(_design(request), as_json)
+        from mmdet_diou.ablation import list_runs
+
+        _print_runs(list_runs(chosen, study=study, data=data, work_dir=work_dir, **asked), as_json)
     else:
-        run_study(request, chosen, as_json)
+        run_study(study, data, work_dir, as_json, launcher=chosen, **asked)
 
 
 def run_study(
-    request: "Request", launcher: "Launcher | None" = None, as_json: bool = False
+    study: str | Path,
+    data: Path | None = None,
+    work_dir: Path | None = None,
+    as_json: bool = False,
+    **keywords: Any,
 ) -> dict[str, Any]:
     """Runs a study with progress bars, prints its report, and returns ``results.json``'s content.
 
     Exits with status 1, after the report, if a run failed.
     """
+    from mmdet_diou import ablation
     from mmdet_diou.cli.study_progress import StudyProgress
-    from mmdet_diou.study.conduct import conduct
     from mmdet_diou.study.job import is_disk_full
-    from mmdet_diou.study.launchers.local import LocalLauncher
 
-    design = _design(request)
-    design.plan.command = shlex.join(["mmdet-diou", *sys.argv[1:]])
-    say(*design.plan.data_notes, f"Study folder: {design.folder.path}")
+    progress, command = StudyProgress(), shlex.join(["mmdet-diou", *sys.argv[1:]])
     try:
-        with StudyProgress() as progress:
-            failures = conduct(design, launcher or LocalLauncher(), progress)
-        results = print_report(design.folder.path, as_json)
+        with progress.bars:
+            conducted = ablation.ablate(
+                study, data, work_dir, observer=progress, command=command, **keywords
+            )
     except KeyboardInterrupt as interruption:
         say("Stopped. The same command goes on from here.", *interruption.args)
         raise typer.Exit(130) from None
@@ -139,36 +168,50 @@ def run_study(
         if not is_disk_full(error):
             raise
         say(
-            f"error: The disk that holds {design.folder.path} is full. No finished run is lost: "
-            "free some space, and run the same command again."
+            "error: The disk that holds the study is full. No finished run is lost: free some "
+            "space, and run the same command again."
         )
         raise typer.Exit(1) from None
-    if failures:
+    print_study(conducted, as_json)
+    if conducted.results["failed"]:
         raise typer.Exit(1)
-    return results
+    return conducted.results
 
 
-def _design(request: "Request") -> "Design":
-    from mmdet_diou.study.design import design_study
+def _launcher(
+    where: Where, jobs: int | None, gpus: int | None, slurm: list[str], device: str
+) -> "Launcher":
+    if where is Where.local:
+        if slurm or gpus is not None:
+            raise UserError("--slurm and --gpus-per-run need `--launcher slurm`.")
+        from mmdet_diou.study.launchers.local import LocalLauncher
 
-    # The user's config and modules are run here, and may print.
-    with redirect_stdout(sys.stderr):
-        return design_study(request)
+        return LocalLauncher(jobs)
+    from mmdet_diou.study.launchers.slurm import SlurmLauncher
+
+    if gpus and device not in ("auto", "cuda"):
+        raise UserError(
+            f"--gpus-per-run {gpus} asks for GPUs that --device {device} would not use."
+        )
+    gpus = int(device != "cpu") if gpus is None else gpus
+    return SlurmLauncher(gpus, dict(map(_sbatch_setting, slurm)), jobs)
 
 
-def _print_runs(design: "Design", as_json: bool) -> None:
+def _print_runs(listed: dict[str, Any], as_json: bool) -> None:
     import json
 
-    runs = design.listing()
     if as_json:
-        print(json.dumps({"work_dir": str(design.folder.path), "runs": runs}, indent=2))
+        print(json.dumps(listed, indent=2))
         return
+    runs = listed["runs"]
     for run in runs:
-        weight = "by the sweep" if run["weight"] is None else f"{run['weight']:g}"
-        what = "weight sweep" if run["tuning"] else f"NMS {', '.join(run['nms'])}"
+        values = {**run["varied"], **run["tuned"]}.items()
+        said = "".join(f", {key}={value}" for key, value in values if not key.endswith("weight"))
+        weight = "as tuned" if run["weight"] is None else f"weight {run['weight']:g}"
+        what = "tuning" if run["tuning"] else f"NMS {', '.join(run['nms'])}"
         state = "done" if run["done"] else "to do"
-        print(f"{run['loss']}, weight {weight}, seed {run['seed']}, {what}: {state}")
-    print(f"{sum(not run['done'] for run in runs)} of {len(runs)} to do in {design.folder.path}")
+        print(f"{run['loss']}{said}, {weight}, seed {run['seed']}, {what}: {state}")
+    print(f"{sum(not run['done'] for run in runs)} of {len(runs)} to do in {listed['work_dir']}")
 
 
 def _sbatch_setting(text: str) -> tuple[str, str | int]:
@@ -177,12 +220,24 @@ def _sbatch_setting(text: str) -> tuple[str, str | int]:
     return key, int(value) if value.isdecimal() else value if equals else True
 
 
-def _items(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+def _items(texts: list[str]) -> list[str]:
+    return " ".join(texts).replace(",", " ").split()
 
 
-def _pairs(items: list[str]) -> dict[str, Any]:
+def _pairs(items: list[str], flag: str) -> dict[str, Any]:
+    pairs = {}
     for item in items:
-        if "=" not in item:
-            raise UserError(f"{item!r} is not of the form NAME=VALUE.")
-    return dict(item.split("=", 1) for item in items)
+        key, _, value = (part.strip() for part in item.partition("="))
+        if not (key and value):
+            raise UserError(f"{flag}: {item!r} is not of the form NAME=VALUE.")
+        if key in pairs:
+            raise UserError(f"{flag} names {key} twice. Name it once.")
+        pairs[key] = value
+    return pairs
+
+
+def _axes(items: list[str], flag: str) -> dict[str, list[Any]]:
+    from mmdet_diou.config.load import parse_options
+
+    # In brackets, so that `(320,320),(416,416)` is two values and `0.5` is one.
+    return parse_options(f"{key}=[{text}]" for key, text in _pairs(items, flag).items())

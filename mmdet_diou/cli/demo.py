@@ -15,10 +15,9 @@ def demo(
 ) -> None:
     """Generate images, train YOLOv3 with each of the five losses, and compare them."""
     from mmdet_diou.datasets.shapes import generate
-    from mmdet_diou.study.design import Request
 
     data = work_dir / "shapes"
     if not (data / "ImageSets" / "Main" / "test.txt").exists():  # written last
         generate(data)
     options = {"train_cfg.max_epochs": 10}
-    run_study(Request("yolov3_mini", data, work_dir / "study", seeds=2, options=options))
+    run_study("yolov3_mini", data, work_dir / "study", seeds=2, options=options)

@@ -1,9 +1,12 @@
 """``mmdet-diou report``"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from mmdet_diou.study.results import Study
 
 
 def report(
@@ -11,25 +14,27 @@ def report(
     as_json: Annotated[bool, typer.Option("--json", help="Print results.json alone.")] = False,
 ) -> None:
     """Make a study's tables and page again from what is on disk, finished or not."""
-    print_report(study_dir, as_json)
+    from mmdet_diou.report.study_report import write_report
+    from mmdet_diou.study.results import load_study
+
+    write_report(study := load_study(study_dir))
+    print_study(study, as_json)
 
 
-def print_report(study_dir: Path, as_json: bool = False) -> dict[str, Any]:
-    """Writes the report's files, prints the tables and the verdict, and returns the results."""
+def print_study(study: "Study", as_json: bool = False) -> None:
+    """Prints the tables and the verdict."""
     import json
 
     from rich.console import Console
 
     from mmdet_diou.cli.score_table import plain
     from mmdet_diou.report import study_tables, study_verdict, tables
-    from mmdet_diou.report.study_report import PAGE, write_report
-    from mmdet_diou.study.folder import StudyFolder
+    from mmdet_diou.report.study_report import PAGE
 
-    folder = StudyFolder(study_dir)
-    results = write_report(folder)
+    results = study.results
     if as_json:
         print(json.dumps(results, indent=2))
-        return results
+        return
     # A file or a pipe has no edge at which to fold a table.
     console = Console(highlight=False)
     if not console.is_terminal:
@@ -40,5 +45,4 @@ def print_report(study_dir: Path, as_json: bool = False) -> dict[str, Any]:
     console.print(plain(" ".join(study_verdict.verdict(results))), style="bold")
     for caution in study_verdict.cautions(results):
         console.print(plain(" ".join(caution.split())), style="yellow", soft_wrap=True)
-    console.print(plain(f"Report: {folder.path / PAGE}"), soft_wrap=True)
-    return results
+    console.print(plain(f"Report: {study.path / PAGE}"), soft_wrap=True)

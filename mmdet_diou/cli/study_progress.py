@@ -11,17 +11,18 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from mmdet_diou.ablation import Lines
 from mmdet_diou.cli.score_table import plain
-from mmdet_diou.study.job import Failure
-from mmdet_diou.study.plan import Run
+from mmdet_diou.study.job import Failure, Job
 
 
-class StudyProgress(Progress):
+class StudyProgress(Lines):
     """On standard error. Where that is no terminal, there is only a line as each run ends."""
 
     def __init__(self) -> None:
+        super().__init__()
         console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-        super().__init__(
+        self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
@@ -33,35 +34,35 @@ class StudyProgress(Progress):
             speed_estimate_period=600,
             disable=not console.is_terminal,
         )
-        self._whole = self.add_task("", visible=False)
-        self._bars: dict[str, TaskID] = {}
+        self._whole = self.bars.add_task("", visible=False)
+        self._tasks: dict[str, TaskID] = {}
         self._shares: dict[str, float] = {}
-        self._ended = 0
 
-    def queued(self, runs: list[Run]) -> None:
-        self._shares, self._ended = {run.key: 0.0 for run in runs}, 0
-        self.reset(self._whole, total=len(runs), description=f"{len(runs)} run(s)", visible=True)
-        self.console.print(f"{len(runs)} run(s) to do")
+    def noted(self, *lines: str) -> None:
+        for line in lines:
+            self.bars.console.print(plain(line), soft_wrap=True)
 
-    def progressed(self, run: Run, done_steps: int, total_steps: int) -> None:
-        if run.key not in self._bars:
-            self._bars[run.key] = self.add_task(f"  {plain(str(run))}", total=None)
-        if total_steps:
-            self.update(self._bars[run.key], completed=done_steps, total=total_steps)
-            self._count(run, done_steps / total_steps)
-
-    def ended(self, run: Run, failure: Failure | None) -> None:
-        if run.key in self._bars:
-            self.remove_task(self._bars.pop(run.key))
-        self._count(run, 1.0)
-        self._ended += 1
-        outcome = f"FAILED. {' '.join(failure.cause.split())}" if failure else "done"
-        self.console.print(
-            plain(f"[{self._ended}/{len(self._shares)}] {run}: {outcome}"),
-            style="red" if failure else None,
-            soft_wrap=True,
+    def queued(self, jobs: list[Job]) -> None:
+        super().queued(jobs)
+        self._shares = {job.run.key: 0.0 for job in jobs}
+        self.bars.reset(
+            self._whole, total=len(jobs), description=f"{len(jobs)} run(s)", visible=True
         )
 
-    def _count(self, run: Run, share: float) -> None:
-        self.advance(self._whole, share - self._shares[run.key])
-        self._shares[run.key] = share
+    def progressed(self, job: Job, done_steps: int, total_steps: int) -> None:
+        key = job.run.key
+        if key not in self._tasks:
+            self._tasks[key] = self.bars.add_task(f"  {plain(job.label)}", total=None)
+        if total_steps:
+            self.bars.update(self._tasks[key], completed=done_steps, total=total_steps)
+            self._count(key, done_steps / total_steps)
+
+    def ended(self, job: Job, failure: Failure | None) -> None:
+        if job.run.key in self._tasks:
+            self.bars.remove_task(self._tasks.pop(job.run.key))
+        self._count(job.run.key, 1.0)
+        super().ended(job, failure)
+
+    def _count(self, key: str, share: float) -> None:
+        self.bars.advance(self._whole, share - self._shares[key])
+        self._shares[key] = share

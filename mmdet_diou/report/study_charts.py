@@ -57,14 +57,15 @@ class Charts:
         return _svg(lambda axes: self._lines(axes, lines, "IoU threshold", "AP (%)"))
 
     def by_epoch(self, histories: dict[str, list[History]]) -> str:
-        """``histories`` holds, for each loss, the scored epochs of each of its finished runs."""
+        """``histories`` holds, for each row, the scored epochs of each of its finished runs."""
+        rows = {row["row"]: row for row in self._results["summary"]}
         lines = [
             (
-                {"loss": loss},
+                rows[name],
                 [entry["epoch"] for entry in runs[0]],
                 [fmean(entry["AP"] for entry in epoch) for epoch in zip(*runs, strict=False)],
             )
-            for loss, runs in histories.items()
+            for name, runs in histories.items()
         ]
 
         def draw(axes: Axes) -> None:

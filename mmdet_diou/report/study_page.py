@@ -8,12 +8,11 @@ import jinja2
 from mmdet_diou.report import study_pictures, study_tables
 from mmdet_diou.report.study_charts import Charts, History
 from mmdet_diou.report.study_verdict import cautions, verdict
-from mmdet_diou.study.folder import StudyFolder
-from mmdet_diou.study.plan import Plan
-from mmdet_diou.study.results import Record
+from mmdet_diou.study.results import Study
 
 
-def render_page(folder: StudyFolder, plan: Plan, results: Record) -> str:
+def render_page(study: Study) -> str:
+    plan, results, truth = study.plan, study.results, study.truth
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -23,9 +22,7 @@ def render_page(folder: StudyFolder, plan: Plan, results: Record) -> str:
     )
     environment.filters["svg"] = lambda text: _data_uri("image/svg+xml", text.encode())
     environment.filters["jpeg"] = lambda content: _data_uri("image/jpeg", content)
-    environment.filters["label"] = lambda name: study_tables.row_label({"loss": name})
-    truth = folder.read_truth()
-    pictures = study_pictures.Pictures(folder, plan, truth)
+    pictures = study_pictures.Pictures(study)
     made_with = (
         ", ".join([*(" ".join(item) for item in run["versions"].items()), run["device"]])
         for run in results["runs"]
@@ -39,7 +36,7 @@ def render_page(folder: StudyFolder, plan: Plan, results: Record) -> str:
         cautions=cautions(results),
         tables=study_tables,
         charts=Charts(results),
-        histories=_histories(folder, plan),
+        histories=_histories(study),
         gallery=pictures.losses_side_by_side(),
         nms_gallery=pictures.nms_side_by_side(),
         score_threshold=study_pictures.SCORE_THRESHOLD,
@@ -47,12 +44,13 @@ def render_page(folder: StudyFolder, plan: Plan, results: Record) -> str:
     )
 
 
-def _histories(folder: StudyFolder, plan: Plan) -> dict[str, list[History]]:
+def _histories(study: Study) -> dict[str, list[History]]:
     histories: dict[str, list[History]] = {}
-    for run in plan.runs():
-        scored = [entry for entry in folder.read_history(run) if entry.get("AP") is not None]
-        if scored and not folder.missing(run, [plan.plain_nms]):
-            histories.setdefault(run.loss.name, []).append(scored)
+    for row in study.plan.trained_rows:
+        for run in study.finished(row):
+            epochs = study.history(row.name, run.seed)
+            if scored := [entry for entry in epochs if entry.get("AP") is not None]:
+                histories.setdefault(row.name, []).append(scored)
     return histories
 
 

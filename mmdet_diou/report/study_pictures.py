@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from mmdet_diou.annotations.forms import Annotations, Detections
+from mmdet_diou.annotations.forms import Detections
 from mmdet_diou.annotations.images import ImageFile, examine_images
 from mmdet_diou.errors import UserError
 from mmdet_diou.report.drawing import class_colour, draw_boxes
 from mmdet_diou.report.nms_comparison import NMSComparison, compare_nms
-from mmdet_diou.report.study_tables import row_label
-from mmdet_diou.study.folder import StudyFolder
-from mmdet_diou.study.plan import Plan, Run
+from mmdet_diou.study.results import Study
 
 SCORE_THRESHOLD = 0.3
 _IMAGES = 3
@@ -44,32 +42,35 @@ class LossGallery:
 
 @dataclass(frozen=True)
 class NmsGallery:
-    run: Run
+    label: str
+    seed: int
     comparison: NMSComparison
     scenes: list[Scene]
 
 
 class Pictures:
-    def __init__(self, folder: StudyFolder, plan: Plan, truth: Annotations) -> None:
-        self._folder, self._plan, self._truth = folder, plan, truth
-        self._done = [run for run in plan.runs() if not folder.missing(run, [plan.plain_nms])]
+    def __init__(self, study: Study) -> None:
+        self._study, self._truth = study, (truth := study.truth)
+        rows = study.plan.trained_rows
+        self._done = [(row, run.seed) for row in rows for run in study.finished(row)]
         # All of them, since the others decide how a photo with an EXIF rotation is turned.
         self._files = examine_images(truth) if self._done else []
 
     def losses_side_by_side(self) -> LossGallery | None:
         """The images are chosen without a look at any loss's boxes, so that none is flattered."""
-        truth, plan = self._truth, self._plan
+        truth = self._truth
         with_objects = np.unique(truth.image_indices)
         if not self._done or not len(with_objects):
             return None
-        seed = max(plan.seeds, key=[run.seed for run in self._done].count)
+        seeds = [seed for _, seed in self._done]
+        seed = max(seeds, key=seeds.count)
         objects = Detections(
             truth.boxes, np.ones(len(truth.boxes)), truth.image_indices, truth.labels
         )
         sources = [("Ground truth", objects)] + [
-            (row_label({"loss": run.loss.name}), self._folder.read_detections(run, plan.plain_nms))
-            for run in self._done
-            if run.seed == seed
+            (row.label, self._study.detections(row.name, seed))
+            for row, own_seed in self._done
+            if own_seed == seed
         ]
 
         def panels(rgb: Pixels, index: int) -> list[tuple[str, bytes]]:
@@ -90,15 +91,21 @@ class Pictures:
         return LossGallery(seed, self._scenes(chosen, panels), colours)
 
     def nms_side_by_side(self) -> NmsGallery | None:
-        folder, plan = self._folder, self._plan
-        diou = [nms for nms in plan.nms if nms.name == "diou"]
-        runs = [run for run in self._done if run.loss.name in plan.nms_losses]
-        run = next((run for run in runs if diou and not folder.missing(run, diou)), None)
-        if run is None:
+        study = self._study
+        pairs = [
+            (plain, row, run.seed)
+            for row in study.plan.rows
+            if row.variant == "diou"
+            for plain in [study.plan.first_with_weights_of(row)]
+            for run in study.finished(row)
+            if plain.inference.nms == "plain" and run in study.finished(plain)
+        ]
+        if not pairs:
             return None
+        plain, diou, seed = pairs[0]
         comparison = compare_nms(
-            folder.read_detections(run, plan.plain_nms),
-            folder.read_detections(run, diou[0]),
+            study.detections(plain.name, seed),
+            study.detections(diou.name, seed),
             score_threshold=SCORE_THRESHOLD,
         )
 
@@ -108,7 +115,7 @@ class Pictures:
             return [("plain NMS beside DIoU-NMS", _jpeg(pair))]
 
         scenes = self._scenes(comparison.most_telling_images(_IMAGES), panels)
-        return NmsGallery(run, comparison, scenes) if scenes else None
+        return NmsGallery(plain.label, seed, comparison, scenes) if scenes else None
 
     def _scenes(
         self, indices: Iterable[int], panels: Callable[[Pixels, int], list[tuple[str, bytes]]]

@@ -2,19 +2,14 @@
 
 from collections.abc import Sequence
 
-from mmdet_diou.report.palette import LOSS_NAMES
 from mmdet_diou.report.tables import Row, Table
-from mmdet_diou.study.plan import PLAIN_NMS
 from mmdet_diou.study.results import SIZE_FIGURES, Record
 
 NO_VALUE = "–"
 
 
 def row_label(row: Record) -> str:
-    """``CIoU``, or ``CIoU (D)`` as the paper has it, or ``CIoU (weighted)``."""
-    name = LOSS_NAMES.get(row["loss"]) or row["loss"]
-    nms = row.get("nms", PLAIN_NMS)
-    return name if nms == PLAIN_NMS else f"{name} ({'D' if nms == 'diou' else nms})"
+    return row["label"]
 
 
 def figure_label(key: str) -> str:
@@ -76,14 +71,13 @@ def class_table(results: Record) -> Table:
 
 
 def weight_sweep_table(results: Record) -> Table:
-    used = {(row["loss"], row["weight"]) for row in results["summary"] if row["seeds"]}
     rows = [
         Row(
             [
                 row_label(point),
                 f"{point['weight']:g}",
                 *(percent(point[key]) for key in ("AP", "AP50", "AP75")),
-                "yes" if (point["loss"], point["weight"]) in used else "",
+                "yes" if point["chosen"] else "",
             ]
         )
         for point in results["weight_sweep"]
@@ -121,9 +115,9 @@ def summary_sheet(results: Record) -> list[Sequence[str | float | None]]:
     """The papers' table as numbers for a spreadsheet, a line for each row."""
     baseline = results["summary"][0]
     from_baseline = {
-        (comparison["loss"], comparison["nms"]): comparison
+        comparison["row"]: comparison
         for comparison in results["comparisons"]
-        if comparison["against"] == {"loss": baseline["loss"], "nms": PLAIN_NMS}
+        if comparison["against"]["row"] == baseline["row"]
     }
     header = ["loss", "nms", "weight", "seeds"]
     for key in results["figures"]:
@@ -136,7 +130,7 @@ def summary_sheet(results: Record) -> list[Sequence[str | float | None]]:
         for key in results["figures"]:
             score = row[key] or {"mean": None, "std": None}
             fractions += [score["mean"], score["std"], _relative(row, baseline, key)]
-        comparison = from_baseline.get((row["loss"], row["nms"]), {})
+        comparison = from_baseline.get(row["row"], {})
         fractions += [comparison.get("mean"), *(comparison.get("interval") or (None, None))]
         identity = [row["loss"], row["nms"], row["weight"], len(row["seeds"])]
         sheet.append([*identity, *map(_in_percent, fractions), comparison.get("verdict")])
@@ -167,7 +161,7 @@ def _relative(row: Record, baseline: Record, key: str) -> float | None:
 
 
 def _score_rows(results: Record, row: Record, keys: Sequence[str]) -> list[Row]:
-    label, done, planned = row_label(row), len(row["seeds"]), len(results["seeds"])
+    label, done, planned = row_label(row), len(row["seeds"]), row["planned_seeds"]
     failed = any(run["loss"] == row["loss"] and not run["tuning"] for run in results["failed"])
     if done < planned:
         label += f" [{done} of {planned} seeds]" if done else ""
@@ -178,9 +172,8 @@ def _score_rows(results: Record, row: Record, keys: Sequence[str]) -> list[Row]:
     if any(gain is not None for gain in gains):
         cells = [NO_VALUE if gain is None else f"{percent(gain, '+')}%" for gain in gains]
         rows.append(Row(["relative improvement", "", *cells], minor=True))
-    name = row["loss"] if row["nms"] == PLAIN_NMS else f"{row['loss']}+{row['nms']}"
     for table in results["published"]:
-        figures = dict(zip(table["columns"], table["rows"].get(name, []), strict=False))
+        figures = dict(zip(table["columns"], table["rows"].get(row["row"], []), strict=False))
         if figures.keys() & set(keys):
             # 52.20 is printed with as many decimals as the rest of its table.
             every = [figure for line in table["rows"].values() for figure in line]

@@ -1,87 +1,93 @@
-"""Running a study: first the weight sweep, if there is one, then whatever runs are missing."""
+"""Running a study: first the tuning, if there is any, then whatever runs are missing."""
 
 import errno
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Any
 
-from msgspec.structs import replace
-
-from mmdet_diou.study.design import Design
-from mmdet_diou.study.folder import StudyFolder
+from mmdet_diou.errors import UserError
 from mmdet_diou.study.job import Failure, Job, Launcher, Observer
-from mmdet_diou.study.plan import Plan, Run
-from mmdet_diou.study.sweeps import with_best_weights
+from mmdet_diou.study.plan import Plan, Row, by_run
+from mmdet_diou.study.planner import Planner
+from mmdet_diou.study.results import Study
 
 
-def conduct(design: Design, launcher: Launcher, observer: Observer) -> list[Run]:
-    """Does what the study's folder lacks, and returns the runs that failed.
+def conduct(planner: Planner, launcher: Launcher, observer: Observer) -> Study:
+    """Does what the study's folder lacks.
 
-    A run that fails does not stop the others. A full disk does, with an ``OSError``.
+    A run that fails does not stop the others. A full disk does, with an ``OSError``, and so does a
+    change to the inputs, with a ``UserError``.
     """
-    folder, plan = design.folder, design.plan
-    recorder = _Recorder(folder, observer)
+    folder, recorder = planner.folder, _Recorder(observer)
 
-    def launch(runs: list[Run]) -> None:
-        jobs = [
-            Job(folder, run, design.config_of(run), variants)
-            for run in runs
-            if (variants := folder.missing(run, plan.variants(run)))
-        ]
-        if jobs:
-            recorder.queued([job.run for job in jobs])
+    def launch(rows: Sequence[Row]) -> None:
+        if jobs := planner.jobs(rows):
+            recorder.queued(jobs)
             launcher(jobs, recorder)
 
-    with folder.locked():
-        # Another command may have come and gone since the design was checked.
-        folder.check_same_setup(plan)
-        folder.discard_false_starts()
-        if folder.exists() and folder.has_work():
-            plan = _with_earlier_sweep(plan, folder)
-        folder.write_truth(design.truth)
-        folder.write_plan(plan)
-        if design.plan.weight_sweep:
-            launch(plan.weight_sweep)
-            plan = with_best_weights(folder, plan)
-            folder.write_plan(plan)
-        if not design.request.sweep_only:
-            launch(plan.runs())
-    return recorder.failed
+    def planned(seeds: dict[str, int]) -> Plan:
+        folder.write_plan(plan := planner.plan(seeds))
+        return plan
+
+    with folder.locked(planner.spec.data):
+        if folder.earlier_plan() != planner.earlier:
+            raise UserError(f"Another command has just changed {folder.path}. Run this one again.")
+        seeds: dict[str, int] = {}
+        folder.write_truth(planner.truth, planner.plan().truth)
+        launch(planned(seeds).trials)
+        plan = planned(seeds)
+        while not planner.spec.tune_only:
+            recorder.has_failure = False
+            launch(plan.reported)
+            # Finished runs are reused, so a study that was stopped takes the same steps again.
+            more = [] if recorder.has_failure else Study(folder, plan).needs_seed()
+            if not more:
+                break
+            seeds |= {row.name: row.seeds + 1 for row in more}
+            observer.noted(f"One more seed for {', '.join(row.label for row in more)}.")
+            plan = planned(seeds)
+    return Study(folder, plan)
 
 
-def _with_earlier_sweep(plan: Plan, folder: StudyFolder) -> Plan:
-    """Weights that have been swept stay in the report, though this command sweeps none."""
-    earlier = folder.read_plan()
-    now = {loss.name: loss for loss in plan.losses}
-    finished = [
-        run
-        for run in earlier.weight_sweep
-        if now.get(run.loss.name, run.loss).weighted(run.loss.weight) == run.loss
-        and not folder.missing(run, [plan.plain_nms])
+def listing(planner: Planner) -> list[dict[str, Any]]:
+    """Each run, and whether it is done. A weight that tuning has yet to choose is ``None``."""
+    folder, plan = planner.folder, planner.plan()
+    tuning = {job.run.training.loss for job in planner.jobs(plan.trials)}
+    reported = [] if planner.spec.tune_only else by_run(plan.reported)
+    return [
+        {
+            "loss": run.training.loss,
+            "weight": run.training.weight
+            if (known := run.tuning or run.training.loss not in tuning)
+            else None,
+            "varied": rows[0].varied,
+            "tuned": rows[0].tuned if known else {},
+            "seed": run.seed,
+            "tuning": run.tuning,
+            "nms": list(dict.fromkeys(row.inference.nms for row in rows)),
+            "done": known and all(folder.has_result(run, row.inference) for row in rows),
+        }
+        for run, rows in (*by_run(plan.trials), *reported)
     ]
-    return replace(
-        plan,
-        weight_sweep=plan.weight_sweep or finished,
-        tuning_setup=plan.tuning_setup or earlier.tuning_setup,
-    )
 
 
-@dataclass(frozen=True)
-class _Recorder:
+class _Recorder(Observer):
     """Writes each failure down. It is done here because a process that crashed cannot."""
 
-    folder: StudyFolder
-    observer: Observer
-    failed: list[Run] = field(default_factory=list)
+    def __init__(self, observer: Observer) -> None:
+        self._observer, self.has_failure = observer, False
 
-    def queued(self, runs: list[Run]) -> None:
-        self.observer.queued(runs)
+    def queued(self, jobs: list[Job]) -> None:
+        self._observer.queued(jobs)
 
-    def progressed(self, run: Run, done_steps: int, total_steps: int) -> None:
-        self.observer.progressed(run, done_steps, total_steps)
+    def progressed(self, job: Job, done_steps: int, total_steps: int) -> None:
+        self._observer.progressed(job, done_steps, total_steps)
 
-    def ended(self, run: Run, failure: Failure | None) -> None:
+    def ended(self, job: Job, failure: Failure | None) -> None:
         if failure and failure.disk_full:
             raise OSError(errno.ENOSPC, failure.cause)
+        if failure and failure.ends_study:
+            raise UserError(failure.cause)
         if failure:
-            self.folder.write_failure(run, failure.cause, failure.details)
-            self.failed.append(run)
-        self.observer.ended(run, failure)
+            job.folder.write_failure(job.run, failure.cause, failure.details)
+            self.has_failure = True
+        self._observer.ended(job, failure)

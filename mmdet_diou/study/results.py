@@ -1,21 +1,29 @@
-"""What a study's folder holds, summed up: the content of ``results.json``."""
+"""What a study's folder holds, summed up: the content of ``results.json``. Needs no torch.
 
-import dataclasses
+Scores are not stored. Every run's detections are scored here, on the one stored copy of the
+reported split and by one set of rules.
+"""
+
 from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import msgspec
 
-from mmdet_diou.evaluation import statistics
-from mmdet_diou.study import sweeps
+from mmdet_diou.annotations.forms import Detections
+from mmdet_diou.config.code import current_code
+from mmdet_diou.errors import UserError, suggest
+from mmdet_diou.evaluation import Comparison, compare, evaluate
+from mmdet_diou.evaluation.protocols import OVERLAPS
 from mmdet_diou.study.folder import StudyFolder
-from mmdet_diou.study.plan import FORMAT_VERSION, PLAIN_NMS, Loss, Nms, Plan, Run
+from mmdet_diou.study.plan import WEIGHT, Plan, Row, Run, by_run
+from mmdet_diou.study.summaries import Record, curves, identity, summary_of
 
-Record = dict[str, Any]
-
+RESULTS_VERSION = 1
 MAIN_FIGURES = ("AP", "AP50", "AP75")
 SIZE_FIGURES = ("APs", "APm", "APl")
+_CAP_OPTION = "`ablate --max-detections`"
 
 
 def figure_key(figure: str, overlap: str) -> str:
@@ -23,117 +31,225 @@ def figure_key(figure: str, overlap: str) -> str:
     return figure if overlap == "iou" else f"{figure}_{overlap}"
 
 
-def collect(folder: StudyFolder, plan: Plan) -> Record:
-    by_row = [(loss, nms, _records(folder, plan, loss, nms)) for loss, nms in plan.rows()]
-    runs = [record for _, _, records in by_row for record in records]
-    figures = [figure_key(figure, overlap) for overlap in plan.metrics for figure in MAIN_FIGURES]
-    figures += [figure for figure in SIZE_FIGURES if runs and figure in runs[0]]
-    unfinished = [
-        {**_identity(run), "tuning": run.tuning, "cause": folder.read_failure(run)}
-        for run in (*plan.weight_sweep, *plan.runs())
-        if folder.missing(run, plan.variants(run))
-    ]
-    return {
-        "format_version": FORMAT_VERSION,
-        "study": plan.name,
-        "command": plan.command,
-        "data": plan.data,
-        "protocol": runs[0]["protocol"] if runs else None,
-        "plus_one": runs[0]["plus_one"] if runs else None,
-        "baseline": plan.losses[0].name,
-        "seeds": plan.seeds,
-        "figures": figures,
-        "verdict_on": figures[0],
-        "runs": runs,
-        "failed": [run for run in unfinished if run["cause"]],
-        "pending": [run for run in unfinished if not run["cause"]],
-        "summary": [_summary(loss, nms, records, figures) for loss, nms, records in by_row],
-        "comparisons": compare(
-            {(loss.name, nms.name): records for loss, nms, records in by_row},
-            figures[0],
-            len(plan.seeds),
-        ),
-        "weight_sweep": sweeps.weight_sweep(folder, plan),
-        "nms_sweep": sweeps.nms_sweep(folder, plan),
-        "published": msgspec.to_builtins(plan.published),
-    }
+def load_study(path: str | Path) -> "Study":
+    """The study in the ``--work-dir`` of ``ablate``, finished or not."""
+    folder = StudyFolder(path)
+    return Study(folder, folder.read_plan())
 
 
-def compare(rows: dict[tuple[str, str], list[Record]], figure: str, seeds: int) -> list[Record]:
-    """Each row against the first, and each NMS variant against plain NMS on the same runs."""
-    baseline, *others = rows
-    pairs = [(row, baseline) for row in others]
-    pairs += [
-        ((loss, nms), (loss, PLAIN_NMS))
-        for loss, nms in others
-        if nms != PLAIN_NMS and loss != baseline[0]
-    ]
-    described, differences = [], []
-    for row, reference in pairs:
-        ours, theirs = ({run["seed"]: run[figure] for run in rows[key]} for key in (row, reference))
-        shared = sorted(ours.keys() & theirs.keys())
-        if not shared:
-            continue
-        difference = statistics.paired_difference(
-            [ours[seed] for seed in shared], [theirs[seed] for seed in shared]
+class Study:
+    """The runs that had finished when this was made.
+
+    Attributes:
+        path: The study's folder.
+        plan: Its rows, among other things.
+        truth: The reported split.
+    """
+
+    def __init__(self, folder: StudyFolder, plan: Plan) -> None:
+        self.folder, self.plan, self.path = folder, plan, folder.path
+        self.truth, self._labels_were_edited = folder.read_truth(plan.truth)
+        self._rules = {**msgspec.structs.asdict(plan.scoring), "cap_option": _CAP_OPTION}
+        self._done = {
+            (run.key, row.inference.key)
+            for row in (*plan.trials, *plan.reported)
+            for run in row.runs()
+            if folder.has_result(run, row.inference)
+        }
+
+    def __repr__(self) -> str:
+        return f"load_study({str(self.path)!r})"
+
+    def row(self, name: str) -> Row:
+        rows = {row.name: row for row in self.plan.rows}
+        if name not in rows:
+            raise UserError(f"The study has no row {name!r}. {suggest(name, rows)}")
+        return rows[name]
+
+    def finished(self, row: Row) -> list[Run]:
+        return [run for run in row.runs() if (run.key, row.inference.key) in self._done]
+
+    def run_folder(self, name: str, seed: int = 0) -> Path:
+        """What ``predict``, ``test`` and ``export`` take."""
+        return self.folder.run_dir(Run(self.row(name).training, seed))
+
+    def detections(self, name: str, seed: int = 0) -> Detections:
+        """Of the row ``name``, on :attr:`truth`."""
+        row = self.row(name)
+        return self.folder.read_detections(Run(row.training, seed), row.inference)
+
+    def history(self, name: str, seed: int = 0) -> list[dict[str, float]]:
+        """Each epoch's losses, and its AP unless that was on other labels or by other rules."""
+        run = Run(self.row(name).training, seed)
+        epochs = self.folder.read_history(run)
+        if (self.folder.read_scored_by(run) or self.plan.first_scored_by) == self.plan.scored_by:
+            return epochs
+        return [{k: v for k, v in epoch.items() if k not in MAIN_FIGURES} for epoch in epochs]
+
+    def needs_seed(self) -> list[Row]:
+        """Under ``--seeds auto``, the rows for which one more seed may decide something."""
+        labels = self._compared(errors=False).needs_seed if self.plan.max_seeds else []
+        return [row for row in self.plan.rows if row.label in labels]
+
+    @cached_property
+    def results(self) -> Record:
+        """The content of ``results.json``; docs/studies.md lists the keys."""
+        plan = self.plan
+        records = {row.name: self._records(row) for row in plan.rows}
+        runs = [record for own in records.values() for record in own]
+        judged = self._compared(errors=True).to_json()
+        figures = [figure_key(key, overlap) for overlap in plan.metrics for key in MAIN_FIGURES]
+        figures += [key for key in SIZE_FIGURES if any(run.get(key) is not None for run in runs)]
+        summary = [
+            {**summary_of(row, records[row.name], figures), "errors": own["errors"]}
+            for row, own in zip(plan.rows, judged["rows"], strict=True)
+        ]
+        unfinished = self._unfinished()
+        by_label = {row.label: row for row in plan.rows}
+        trials = self._trials()
+        return {
+            "format_version": RESULTS_VERSION,
+            "study": plan.name,
+            "base": plan.base,
+            "command": plan.command,
+            "data": plan.data,
+            **{key: judged[key] for key in ("split", "images", "protocol", "plus_one")},
+            "max_detections": plan.scoring.max_detections,
+            "baseline": plan.rows[0].training.loss,
+            "seeds": list(range(max(row.seeds for row in plan.rows))),
+            **{key: judged[key] for key in ("max_seeds", "margin", "confidence", "answer")},
+            "best": judged["best"] and by_label[judged["best"]].name,
+            "figures": figures,
+            "verdict_on": figures[0],
+            "notes": [*self._edits(), *judged["notes"], *plan.limits],
+            "runs": runs,
+            "failed": [run for run in unfinished if run["cause"]],
+            "pending": [run for run in unfinished if not run["cause"]],
+            "summary": summary,
+            "comparisons": [
+                {
+                    **{key: value for key, value in each.items() if key != "name"},
+                    **identity(by_label[each["name"]]),
+                    "against": identity(by_label[each["against"]]),
+                }
+                for each in judged["comparisons"]
+            ],
+            "curves": curves(plan.rows, summary, figures[0]),
+            "tuning": trials,
+            "weight_sweep": [trial for trial in trials if list(trial["tuned"]) == [WEIGHT]],
+            "nms_sweep": [self._swept(row) for row in plan.nms_sweep],
+            "published": msgspec.to_builtins(plan.published),
+        }
+
+    def _compared(self, errors: bool) -> Comparison:
+        """Each row against the baseline, and against the first row with its weights or its loss."""
+        rows, baseline = self.plan.rows, self.plan.rows[0]
+        pairs = [(row.label, baseline.label) for row in rows[1:]]
+        same_weights = {}
+        for row in rows:
+            if (other := self.plan.first_with_weights_of(row)) is not row:
+                same_weights[row.label] = other.label
+            else:
+                other = next(each for each in rows if each.training.loss == row.training.loss)
+            if other is not row and other is not baseline:
+                pairs.append((row.label, other.label))
+        read = self.folder.read_detections
+        return compare(
+            self.truth,
+            {
+                row.label: {r.seed: partial(read, r, row.inference) for r in self.finished(row)}
+                for row in rows
+            },
+            pairs=pairs,
+            same_weights=same_weights,
+            unfinished=[row.label for row in rows if len(self.finished(row)) < row.seeds],
+            margin=self.plan.margin,
+            max_seeds=self.plan.max_seeds,
+            errors=errors,
+            overlap=self.plan.metrics[0],
+            **self._rules,
         )
-        if len(shared) < seeds:
-            # The seeds that survive are no fair sample, and early looks add false verdicts.
-            difference = dataclasses.replace(difference, p_value=None)
-        differences.append(difference)
-        against = {"loss": reference[0], "nms": reference[1]}
-        described.append({"loss": row[0], "nms": row[1], "against": against, "seeds": shared})
-    return [
-        {**description, **dataclasses.asdict(difference)}
-        for description, difference in zip(
-            described, statistics.judge(differences, len(pairs)), strict=True
-        )
-    ]
 
+    def _scores(self, row: Row, run: Run, overlaps: Sequence[str]) -> dict[str, Record]:
+        found = self.folder.read_detections(run, row.inference)
+        return {
+            overlap: evaluate(self.truth, found, overlap=overlap, **self._rules).to_json()
+            for overlap in overlaps
+        }
 
-def _identity(run: Run) -> Record:
-    return {"loss": run.loss.name, "weight": run.loss.weight, "seed": run.seed, "folder": run.key}
-
-
-def _records(folder: StudyFolder, plan: Plan, loss: Loss, nms: Nms) -> list[Record]:
-    records = []
-    for run in (Run(loss, seed) for seed in plan.seeds):
-        if result := folder.read_result(run, nms):
-            scores = result.pop("scores")
+    def _records(self, row: Row) -> list[Record]:
+        records = []
+        for run in self.finished(row):
+            scores = self._scores(row, run, list(OVERLAPS))
+            about = self.folder.read_record(run, row.inference) or {}
+            about.pop("scores", None)  # format version 1 stored them
             by_giou = {figure_key(key, "giou"): scores["giou"][key] for key in MAIN_FIGURES}
-            records.append(
-                {**_identity(run), "nms": nms.name, **scores["iou"], **by_giou, **result}
+            place = {"seed": run.seed, "folder": run.key}
+            records.append({**identity(row), **place, **scores["iou"], **by_giou, **about})
+        return records
+
+    def _unfinished(self) -> list[Record]:
+        return [
+            {
+                **identity(rows[0]),
+                "seed": run.seed,
+                "folder": run.key,
+                "tuning": run.tuning,
+                "cause": self.folder.read_failure(run),
+            }
+            for run, rows in (*by_run(self.plan.trials), *by_run(self.plan.reported))
+            if any((run.key, row.inference.key) not in self._done for row in rows)
+        ]
+
+    def _trials(self) -> list[Record]:
+        used = [(row.name, row.tuned) for row in self.plan.rows]
+        return [
+            {
+                **identity(trial),
+                "seeds": list(range(trial.seeds)),
+                **(
+                    validation_scores(self.folder, trial, self.plan.metrics[0])
+                    or dict.fromkeys(MAIN_FIGURES)
+                ),
+                "chosen": (trial.name, trial.tuned) in used,
+            }
+            for trial in self.plan.trials
+        ]
+
+    def _swept(self, row: Row) -> Record:
+        overlap, runs = self.plan.metrics[0], self.finished(row)
+        scores = [self._scores(row, run, [overlap])[overlap] for run in runs]
+        return {
+            **identity(row),
+            "iou_threshold": (row.inference.settings or {})["iou_threshold"],
+            "seeds": list(range(row.seeds)),
+            **(_means(scores) if len(runs) == row.seeds else dict.fromkeys(MAIN_FIGURES)),
+        }
+
+    def _edits(self) -> list[str]:
+        """What no longer is as it was when the study last ran."""
+        plan, again = self.plan, "`mmdet-diou ablate` again"
+        now = current_code(plan.code, plan.code_folders)
+        notes = [
+            f"{name} has been edited since, and these scores are of the code as it was. Run "
+            f"{again} to train what the edit bears on."
+            for name, digest in now.items()
+            if digest != plan.code[name]
+        ]
+        if self._labels_were_edited:
+            notes.append(
+                f"The annotations of {self.truth.split} have been edited since, and these scores "
+                f"are on the labels as they were. Run {again} to score on the new ones."
             )
-    return records
+        return notes
 
 
-def _summary(loss: Loss, nms: Nms, records: list[Record], figures: Sequence[str]) -> Record:
-    summary: Record = {
-        "loss": loss.name,
-        "weight": loss.weight,
-        "nms": nms.name,
-        "seeds": [record["seed"] for record in records],
-    }
-    for figure in figures:
-        scores = _defined([record[figure] for record in records])
-        summary[figure] = statistics.mean_and_spread(scores) if scores else None
-    first = records[0] if records else {"per_class": {}, "per_threshold": {}}
-    summary["per_class_AP"] = {
-        name: _mean([record["per_class"][name]["AP"] for record in records])
-        for name in first["per_class"]
-    }
-    summary["per_threshold"] = {
-        threshold: _mean([record["per_threshold"][threshold] for record in records])
-        for threshold in first["per_threshold"]
-    }
-    return summary
+def validation_scores(folder: StudyFolder, trial: Row, overlap: str) -> dict[str, float] | None:
+    """``None`` unless every seed has a score, so that all values rest on the same seeds."""
+    records = [folder.read_record(run, trial.inference) for run in trial.runs()]
+    scores = [record["scores"][overlap] for record in records if record]
+    return _means(scores) if len(scores) == len(records) else None
 
 
-def _defined(scores: Sequence[float | None]) -> list[float]:
-    """A class or a size with no object has no score."""
-    return [score for score in scores if score is not None]
-
-
-def _mean(scores: Sequence[float | None]) -> float | None:
-    defined = _defined(scores)
-    return fmean(defined) if defined else None
+def _means(scores: Sequence[Record]) -> dict[str, float]:
+    return {key: fmean(each[key] or 0.0 for each in scores) for key in MAIN_FIGURES}

@@ -48,6 +48,13 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(data, tmp_path):
         "ciou, weight 3, seed 0, NMS plain, diou: to do",
     ]
     assert len(json.loads(invoke(*arguments, "--json").stdout)["runs"]) == 15
+    scale = "test_dataloader.dataset.pipeline.1.scale"
+    more = ("--losses=ciou", "--seeds=1", f"--vary={scale}=(64,64),(96,96)", "--sweep-weights=2,x1")
+    runs = json.loads(invoke(*arguments, *more, "--sweep-seeds=2", "--json").stdout)["runs"]
+    assert [(run["tuning"], run["weight"]) for run in runs] == [(True, 2), (True, 25)] * 2 + [
+        (False, None)
+    ]
+    assert runs[0]["varied"] == {scale: [64, 64]}
     assert not (tmp_path / "new").exists()
 
 
@@ -56,6 +63,10 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(data, tmp_path):
     [
         (["ablate", "yolov3_mnii"], "Did you mean 'yolov3_mini'"),
         (["ablate", "yolov3_mini", "--weights", "5"], "NAME=VALUE"),
+        (["ablate", "yolov3_mini", "--weights", "iou=1,iou=2"], "twice"),
+        (["ablate", "yolov3_mini", "--vary", "train_cfg.max_epochs"], "NAME=VALUE"),
+        (["ablate", "yolov3_mini", "--seeds", "many"], "or auto"),
+        (["ablate", "yolov3_mini", "--launcher", "slurm", "--slurm", "array=1"], "Leave out"),
         (["ablate", "yolov3_mini", "--gpus-per-run", "2"], "--launcher slurm"),
         (["ablate", "yolov3_mini", "--launcher", "slurm", "--slurm", "time=soon"], "minutes"),
         (["report", "no_such_folder"], "no study.json"),

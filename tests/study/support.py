@@ -5,15 +5,14 @@ import subprocess
 import sys
 
 import numpy as np
+from mmdet_diou.engine.held_out import scored_truth
 
 from mmdet_diou.annotations.forms import Detections
-from mmdet_diou.config.binding import reported_truth
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.evaluation import evaluate
 from mmdet_diou.study.conduct import conduct
-from mmdet_diou.study.design import Request, design_study
-from mmdet_diou.study.job import execute
-from mmdet_diou.study.results import collect
+from mmdet_diou.study.job import Observer, execute, store
+from mmdet_diou.study.planner import Planner
+from mmdet_diou.study.spec import read_spec
 
 # A run of these takes about a second.
 TINY = {
@@ -27,24 +26,8 @@ TINY = {
 DIVERGING = ("--losses=ciou,iou", "--weights=iou=1e39", "--seeds=1")
 
 
-def tiny_data(folder, train=16):
-    return generate(folder, train=train, test=4)
-
-
-class Log:
-    """An observer that keeps what it is told."""
-
-    def __init__(self):
-        self.steps, self.endings = [], []
-
-    def queued(self, runs):
-        pass
-
-    def progressed(self, run, done_steps, total_steps):
-        self.steps.append((run, done_steps, total_steps))
-
-    def ended(self, run, failure):
-        self.endings.append((run, failure))
+def tiny_data(folder, train=16, test=4):
+    return generate(folder, train=train, test=test)
 
 
 class InProcess:
@@ -52,44 +35,60 @@ class InProcess:
 
     processes = 1
 
+    def cores(self, device):
+        return 1
+
     def __call__(self, jobs, observer):
         for job in jobs:
-            observer.ended(job.run, execute(job))
+            observer.ended(job, execute(job))
 
 
-class Pretend:
-    """Writes the truth, moved by ``error(run)`` pixels or so, as each run's detections."""
+class Pretend(InProcess):
+    """Writes the truth, moved by ``error(run)`` pixels or so, as each run's detections.
 
-    processes = 1
+    ``blur(inference)`` is a factor on that.
+    """
 
-    def __init__(self, error=lambda run: 1.0, failure=lambda run: None):
-        self.jobs, self._error, self._failure = [], error, failure
+    def __init__(self, error=lambda run: 1.0, failure=lambda run: None, blur=lambda inference: 1):
+        self.jobs, self._error, self._failure, self._blur = [], error, failure, blur
 
     def __call__(self, jobs, observer):
         self.jobs += jobs
+        truths = {job.run.tuning: job for job in jobs}
+        truths = {tuning: scored_truth(job.cfg) for tuning, job in truths.items()}
         for job in jobs:
             if not (failure := self._failure(job.run)):
-                self._write(job)
-            observer.ended(job.run, failure)
+                self._write(job, truths[job.run.tuning])
+            observer.ended(job, failure)
 
-    def _write(self, job):
-        truth = reported_truth(job.cfg)
+    def _write(self, job, truth):
         rng = np.random.default_rng(job.run.seed)
-        boxes = truth.boxes + self._error(job.run) * rng.normal(size=truth.boxes.shape)
-        found = Detections(
-            boxes, rng.uniform(0.5, 1, len(boxes)), truth.image_indices, truth.labels
-        )
-        scores = {kind: evaluate(truth, found, overlap=kind).to_json() for kind in ("iou", "giou")}
-        record = {"scores": scores, "versions": {"torch": "0"}, "device": "none"}
-        for nms in job.variants:
-            job.folder.write_result(job.run, nms, found, record)
+        offsets = self._error(job.run) * rng.normal(size=truth.boxes.shape)
+        scores, record = rng.uniform(0.5, 1, len(offsets)), {"versions": {}, "device": "none"}
+        for inference in job.missing():
+            boxes = truth.boxes + self._blur(inference) * offsets
+            found = Detections(boxes, scores, truth.image_indices, truth.labels)
+            store(job, inference, found, record, truth if job.run.tuning else None)
 
 
-def run_study(launcher, study="yolov3_mini", **request):
+def planner_of(study="yolov3_mini", processes=1, cores=1, **asked):
+    return Planner(read_spec(study, **asked), processes, cores)
+
+
+def conducted(launcher, study="yolov3_mini", **asked):
+    """As ``ablate``, without the time that its report takes."""
+    return conduct(planner_of(study, **asked), launcher, Observer())
+
+
+def run_study(launcher, study="yolov3_mini", **asked):
     """The content of results.json, after the study has run."""
-    design = design_study(Request(study, **request))
-    conduct(design, launcher, Log())
-    return collect(design.folder, design.folder.read_plan())
+    return conducted(launcher, study, **asked).results
+
+
+def launched(run, /, **asked):
+    """The loss and the seed of each run that ``run`` has to do."""
+    run(launcher := Pretend(), **asked)
+    return [(job.run.training.loss, job.run.seed) for job in launcher.jobs]
 
 
 def ablate_command(data, work_dir, *more, **options):

@@ -3,31 +3,15 @@
 import errno
 import json
 import shutil
-from functools import partial
 
 import pytest
 
+from mmdet_diou.ablation import ablate
 from mmdet_diou.errors import UserError
-from mmdet_diou.study.design import Request, design_study
 from mmdet_diou.study.folder import StudyFolder
 from mmdet_diou.study.job import Failure
-from tests.study.support import Pretend, run_study
-
-
-@pytest.fixture
-def work_dir(tmp_path):
-    return tmp_path / "study"
-
-
-@pytest.fixture
-def study(data, work_dir):
-    return partial(run_study, data=data, work_dir=work_dir, losses=["mse", "ciou"], seeds=2)
-
-
-def launched(study, **request):
-    launcher = Pretend()
-    study(launcher, **request)
-    return [(job.run.loss.name, job.run.seed) for job in launcher.jobs]
+from mmdet_diou.study.results import load_study
+from tests.study.support import Pretend, conducted, launched, tiny_data
 
 
 def test_only_what_is_missing_is_run(study):
@@ -41,7 +25,10 @@ def test_only_what_is_missing_is_run(study):
 def test_a_new_nms_variant_is_all_that_a_finished_run_is_asked_for(study):
     study(Pretend())
     study(launcher := Pretend(), nms=["diou", "weighted"])
-    assert [[nms.name for nms in job.variants] for job in launcher.jobs] == [["weighted"]] * 2
+    assert [
+        [each.nms for job_pass in job.passes for each, _ in job_pass.variants]
+        for job in launcher.jobs
+    ] == [["weighted"]] * 2
 
 
 def test_runs_of_another_weight_are_neither_merged_nor_lost(study):
@@ -53,20 +40,10 @@ def test_runs_of_another_weight_are_neither_merged_nor_lost(study):
     assert study(Pretend(lambda run: 3.0))["runs"] == first["runs"]
 
 
-def test_an_edited_loss_is_trained_anew(study, tmp_path):
-    (tmp_path / "edited_loss.py").write_text("power = 1")
-    path = tmp_path / "mine.py"
-    path.write_text('base = "yolov3_mse_mini"\ncustom_imports = dict(imports=["edited_loss"])')
-    request = dict(study=path, losses=["mse", "EIoULoss"], seeds=1)
-    study(Pretend(), **request)
-    (tmp_path / "edited_loss.py").write_text("power = 2")
-    assert launched(partial(study, **request)) == [("EIoULoss", 0)]
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (dict(options={"train_cfg.max_epochs": 77}), r"\+ .*max_epochs=77"),
+        (dict(options={"train_cfg.max_epochs": 77}), "max_epochs was 20 and is 77"),
         (dict(study="ssd_mini"), "another config"),
         (dict(threads=2), "--threads 1, not 2"),
         (dict(processes=2), "1 process"),
@@ -92,7 +69,7 @@ def test_moved_data_is_reused_and_changed_data_is_refused(study, data, tmp_path)
     assert launched(study, data=moved) == []
     first, second, *_ = sorted(moved.glob("JPEGImages/train*"))
     first.write_bytes(second.read_bytes())
-    with pytest.raises(UserError, match="other data"):
+    with pytest.raises(UserError, match="the training images changed"):
         study(Pretend(), data=moved)
 
 
@@ -103,7 +80,7 @@ def test_a_config_that_never_trained_can_be_corrected_in_place(study):
 
 def test_a_failed_run_is_shown_not_judged_and_tried_again(study):
     def failure(run):
-        return Failure("it diverged") if (run.loss.name, run.seed) == ("ciou", 0) else None
+        return Failure("it diverged") if (run.training.loss, run.seed) == ("ciou", 0) else None
 
     results = study(Pretend(failure=failure), seeds=3)
     assert [(run["loss"], run["seed"], run["cause"]) for run in results["failed"]] == [
@@ -129,42 +106,71 @@ def test_a_second_command_is_turned_away(study, work_dir):
     assert len(launched(study)) == 4
 
 
-def test_a_folder_of_another_format_or_purpose_is_left_alone(study, work_dir, tmp_path):
+def test_a_folder_of_another_format_is_left_alone(study, work_dir):
     study(Pretend())
     plan = json.loads((work_dir / "study.json").read_text())
-    (work_dir / "study.json").write_text(json.dumps({**plan, "format_version": 2}))
-    with pytest.raises(UserError, match="format version 2"):
+    (work_dir / "study.json").write_text(json.dumps({**plan, "format_version": 3}))
+    with pytest.raises(UserError, match="format version 3"):
         study(Pretend())
     (work_dir / "study.json").write_text("{")
     with pytest.raises(UserError, match="damaged"):
         study(Pretend())
-    (tmp_path / "results.json").write_text("mine")
-    with pytest.raises(UserError, match="no study"):
-        study(Pretend(), work_dir=tmp_path)
 
 
-def test_a_sweep_chooses_each_weight_on_validation_data_alone(study, data, work_dir):
-    def error(run):
-        best = {"mse": 1, "ciou": 9}[run.loss.name]
-        # The reported split would prefer the opposite.
-        return 0.2 if (run.loss.weight == best) == run.tuning else 3.0
-
-    request = dict(losses=["mse", "ciou"], seeds=2, sweep_weights=["1", "3", "9"])
-    listing = design_study(Request("yolov3_mini", data, work_dir, **request)).listing()
-    assert [run["weight"] for run in listing] == [1, 3, 9] * 2 + [None] * 4
-    results = study(Pretend(error), **request)
-    assert {(run["loss"], run["weight"]) for run in results["runs"]} == {("mse", 1), ("ciou", 9)}
-    assert len(results["runs"]) == 6
-    assert len(results["weight_sweep"]) == 6
-    listing = design_study(Request("yolov3_mini", data, work_dir, **request)).listing()
-    assert all(run["done"] for run in listing)
-    assert study(Pretend())["weight_sweep"] == results["weight_sweep"]
+@pytest.mark.parametrize("name", ["results.csv", "per_class.csv", "truth.npz", "logs/a", "runs/a"])
+def test_a_users_file_is_refused_before_any_training(data, work_dir, name):
+    (work_dir / name).parent.mkdir(parents=True)
+    (work_dir / name).write_text("mine")
+    with pytest.raises(UserError, match=f"would overwrite .*{name.partition('/')[0]}"):
+        ablate("yolov3_mini", data, work_dir, losses="mse", seeds=1, launcher=Pretend())
+    assert [path.read_text() for path in work_dir.rglob("*") if path.is_file()] == ["mine"]
 
 
-def test_a_weight_that_failed_on_one_seed_is_not_chosen(study):
-    launcher = Pretend(
-        error=lambda run: 3.0 / run.loss.weight,
-        failure=lambda run: Failure("NaN") if (run.loss.weight, run.seed) == (9, 1) else None,
+@pytest.mark.parametrize(
+    "pattern", ["truth.npz", "runs/*/nms/*.npz", "runs/*/nms/*.json", "runs/*/history.json"]
+)
+def test_a_cut_file_is_named_and_its_cure_works(study, work_dir, pattern):
+    def read():
+        loaded = load_study(work_dir)
+        return loaded.results["runs"], loaded.history("mse")
+
+    one_run = dict(losses=["mse"], seeds=1)
+    before = study(Pretend(), **one_run)["runs"]
+    (work_dir / before[0]["folder"] / "history.json").write_text('[{"epoch": 1, "loss": 0.25}]')
+    (path,) = work_dir.glob(pattern)
+    path.write_bytes(path.read_bytes()[:20])
+    with pytest.raises(UserError, match=f"{path.name} is damaged") as caught:
+        read()
+    if "Delete it" in str(caught.value):
+        path.unlink()
+    study(Pretend(), **one_run)
+    assert read()[0] == before
+
+
+def test_one_seed_has_a_verdict_on_the_images(tmp_path, study):
+    launcher = Pretend(lambda run: {"mse": 2.5, "ciou": 0.2}[run.training.loss])
+    results = study(launcher, data=tiny_data(tmp_path / "data", test=24), seeds=1, nms="plain")
+    (comparison,) = results["comparisons"]
+    assert (comparison["verdict"], comparison["covers"]) == ("better", "images")
+    assert (comparison["row"], comparison["against"]["row"], results["best"]) == (
+        "ciou",
+        "mse",
+        "ciou",
     )
-    results = study(launcher, losses=["iou"], sweep_weights=["1", "3", "9"], sweep_seeds=2)
-    assert results["summary"][0]["weight"] == 3
+
+
+def test_seeds_are_added_only_where_they_can_decide(tmp_path, work_dir):
+    def error(run):
+        unsteady = (0.4, 0.9, 0.6, 0.6, 0.6)[run.seed]  # too much so for three seeds to decide
+        return {"mse": 1.0, "iou": unsteady, "ciou": 12.0}[run.training.loss]
+
+    asked = dict(data=tiny_data(tmp_path / "data", test=40), work_dir=work_dir, nms="plain")
+    asked |= dict(losses="mse,iou,ciou", seeds="auto", max_seeds=5)
+    results = conducted(Pretend(error), **asked).results
+    baseline, unsteady, hopeless = (len(row["seeds"]) for row in results["summary"])
+    assert 5 >= baseline == unsteady > hopeless == 3
+    assert [each["verdict"] for each in results["comparisons"]] == ["better", "worse"]
+    assert results["pending"] == []
+    assert load_study(work_dir).results == results
+    assert conducted(again := Pretend(), **asked).results == results
+    assert again.jobs == []

@@ -7,14 +7,21 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.study.support import DIVERGING, ablate, ablate_command, everything_found
-
-pytestmark = pytest.mark.slow
+from tests.study.support import (
+    DIVERGING,
+    TINY,
+    InProcess,
+    ablate,
+    ablate_command,
+    conducted,
+    everything_found,
+)
 
 STUDY = ("--losses", "mse,ciou", "--seeds", "2")
 LONGER = {"train_cfg.max_epochs": 12}
@@ -53,6 +60,47 @@ def checkpoints(work_dir):
     return set(work_dir.glob("runs/*/*.pth"))
 
 
+def test_a_killed_study_goes_on_to_the_same_numbers(data, tmp_path):
+    longer = {"train_cfg.max_epochs": 5}
+    command = ablate_command(data, tmp_path / "killed", "--losses=ciou", "--seeds=1", **longer)
+    study = subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
+    while not checkpoints(tmp_path / "killed") and study.poll() is None:
+        time.sleep(0.005)
+    os.killpg(study.pid, signal.SIGKILL)
+    assert study.wait() == -signal.SIGKILL
+    assert not any(tmp_path.glob("killed/runs/*/metrics.json"))
+
+    asked = dict(data=data, losses=["ciou"], seeds=1, threads=1, options=TINY | longer)
+    resumed, whole = (
+        conducted(InProcess(), work_dir=tmp_path / n, **asked) for n in ("killed", "whole")
+    )
+    assert len(resumed.results["runs"]) == 2
+    assert everything_found(resumed.path) == everything_found(whole.path)
+    assert "resumed epoch" in (resumed.run_folder("ciou") / "train.log").read_text()
+
+
+SIGNALLED_AS_A_GROUP = """
+import multiprocessing, os, signal, sys
+from mmdet_diou.study.launchers.slurm import _shield_children
+
+signal.signal(signal.SIGUSR2, lambda *_: os.write(1, b"requeue "))
+_shield_children()
+signalled = multiprocessing.Event()
+workers = [multiprocessing.get_context("fork").Process(target=signalled.wait) for _ in range(3)]
+for worker in workers:
+    worker.start()
+os.killpg(0, signal.SIGUSR2)
+signalled.set()
+sys.exit(any(worker.join() or worker.exitcode for worker in workers))
+"""
+
+
+def test_loader_workers_leave_slurms_warning_to_the_job():
+    command = [sys.executable, "-c", SIGNALLED_AS_A_GROUP]
+    assert subprocess.check_output(command, start_new_session=True) == b"requeue "
+
+
+@pytest.mark.slow
 def test_ten_kills_change_no_number(data, tmp_path, unbroken):
     chance = random.Random(0)
     command = ablate_command(data, tmp_path, *STUDY, "--jobs", "1", **LONGER)
@@ -72,6 +120,7 @@ def test_ten_kills_change_no_number(data, tmp_path, unbroken):
 
 
 @pytest.mark.skipif(not can_unshare(), reason="needs root, to mount a small disk")
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(data, tmp_path, unbroken):
     (disk := tmp_path / "disk").mkdir()
     one_seed, both = (
@@ -105,6 +154,7 @@ def slurm_command(data, work_dir, *more, **options):
     return shlex.join(ablate_command(data, work_dir, *on_cpus, *more, **options))
 
 
+@pytest.mark.slow
 @needs_slurm
 def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, tmp_path, unbroken):
     study = slurm_command(data, tmp_path / "study", *STUDY, "--jobs", "1", **LONGER)
@@ -134,6 +184,7 @@ def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, t
     assert_same_numbers(tmp_path / "study", unbroken)
 
 
+@pytest.mark.slow
 @needs_slurm
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_slurm_trains_by_ddp_and_reports_a_failed_run(data, tmp_path):
@@ -147,6 +198,7 @@ def test_slurm_trains_by_ddp_and_reports_a_failed_run(data, tmp_path):
     assert "2 × cpu" in log
 
 
+@pytest.mark.slow
 @needs_slurm
 def test_slurms_refusal_is_passed_on(data, tmp_path):
     done = on_slurm(slurm_command(data, tmp_path, "--slurm", "partition=nowhere"), tmp_path)

@@ -24,13 +24,13 @@ class LocalLauncher:
     workers: int | None = None
     processes = 1
 
-    @property
-    def cores(self) -> int:
-        return 1 if visible_gpus() else usable_cores()
+    def cores(self, device: str) -> int:
+        return 1 if device == "mps" or _gpus_for(device) else usable_cores()
 
     def __call__(self, jobs: list[Job], observer: Observer) -> None:
-        threads, gpus = jobs[0].cfg.threads, visible_gpus()
-        count = self.workers or len(gpus) or max(1, usable_cores() // threads)
+        threads, device = jobs[0].cfg.threads, jobs[0].device
+        gpus = _gpus_for(device)
+        count = self.workers or len(gpus) or max(1, self.cores(device) // threads)
         workers = [
             _Worker(
                 jobs[0].folder.logs / f"worker{index}.log",
@@ -49,7 +49,7 @@ class LocalLauncher:
                     break
                 failure = worker.do(job, observer)
                 if not worker.closed:
-                    observer.ended(job.run, failure)
+                    observer.ended(job, failure)
             worker.close()
 
         with ThreadPoolExecutor(len(workers)) as pool:
@@ -70,6 +70,10 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _gpus_for(device: str) -> list[str]:
+    return visible_gpus() if device in ("auto", "cuda") else []
 
 
 def visible_gpus() -> list[str]:
@@ -99,13 +103,13 @@ class _Worker:
             if self.closed:
                 return None
             process = self._process = self._process or self._start()
-        observer.progressed(job.run, 0, 0)
+        observer.progressed(job, 0, 0)
         requests, replies = cast(BinaryIO, process.stdin), cast(BinaryIO, process.stdout)
         try:
             # Pickled twice, so that the worker imports what the job needs in its main thread.
             send(requests, pickle.dumps(job))
             while isinstance(reply := pickle.load(replies), tuple):
-                observer.progressed(job.run, *reply)
+                observer.progressed(job, *reply)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             reply = Failure(f"{_death(process.wait())} Its output is in {self._log}.")
         if reply is not None:
