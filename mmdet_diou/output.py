@@ -77,6 +77,7 @@ class OutputFolder:
         self._unlisted, self._wait = unlisted, wait
         self._list = self.path / LISTS / f"{kind}.json"
         self._held = ExitStack()
+        self._names: set[str] = set()
         self._read_list()
 
     def __enter__(self) -> "OutputFolder":

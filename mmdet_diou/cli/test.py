@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from mmdet_diou.cli.options import CfgOptions, ConfigName, Data, Device
+from mmdet_diou.cli.options import CfgOptions, Data, Device
 from mmdet_diou.cli.run_progress import parsed_options, print_metrics, progress_bar, say
 
 
 def test(
-    config: ConfigName,
-    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder.")],
+    config: Annotated[str, typer.Argument(help="A config, or a run's folder.")],
+    checkpoint: Annotated[
+        str | None, typer.Argument(help="A checkpoint, or a run's folder. Default: that run's.")
+    ] = None,
     data: Data = None,
     work_dir: Annotated[
         Path | None, typer.Option(help="Where results go. Default: work_dirs/CONFIG/test.")

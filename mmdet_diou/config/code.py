@@ -55,7 +55,7 @@ def folders_of(names: Iterable[str]) -> list[str]:
     folders = set()
     for name in names:
         spec = _find(name.partition(".")[0])
-        for place in (spec.submodule_search_locations or [spec.origin]) if spec else ():
+        for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else ():
             if place and not _is_installed(place):
                 folders.add(str(Path(place).absolute().parent))
     return sorted(folders)

@@ -107,8 +107,7 @@ def _save_best(cfg: "Config") -> Any:
 
 
 def _images(samples: Sequence[Sample]) -> list[str]:
-    paths = [sample.path for sample in samples]
-    return [found or os.path.basename(p) for p, found in zip(paths, digests(paths), strict=True)]
+    return [sample.image or os.path.basename(sample.path) for sample in samples]
 
 
 def _labels(samples: Sequence[Sample]) -> list[str]:

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from mmdet_diou.errors import UserError
 
 _MOST_WORKERS = 8
+_SAMPLES_BEFORE_A_MOSAIC = 4  # with fewer in its cache, CachedMosaic does nothing
 
 
 def settle_batch(cfg: Any, processes: int) -> list[str]:
@@ -84,7 +85,6 @@ class RepeatableLoader:
 
     def __iter__(self) -> Iterator[Any]:
         loader, entropy = self._loader, [np.random.randint(1 << 31), self._rank]
-        _forget_cached_samples(loader.dataset)
         orders = (
             (int(np.random.SeedSequence([*entropy, number]).generate_state(1)[0]), indices)
             for number, indices in enumerate(loader.batch_sampler or ())
@@ -106,15 +106,19 @@ def _as_it_is(batch: Any) -> Any:
     return batch
 
 
-def _forget_cached_samples(dataset: Any) -> None:
-    """``CachedMosaic`` and its kin keep earlier samples, which no checkpoint holds."""
-    for step in getattr(getattr(dataset, "pipeline", None), "transforms", ()):
-        getattr(step, "results_cache", []).clear()
+def _sample_caches(dataset: Any) -> list[list]:
+    """``CachedMosaic`` and its kin mix in earlier samples, which differ from worker to worker."""
+    pipeline = getattr(dataset, "pipeline", ())
+    steps = getattr(pipeline, "transforms", pipeline)
+    inner = [dataset.dataset] if hasattr(dataset, "dataset") else getattr(dataset, "datasets", ())
+    own = [step.results_cache for step in steps if hasattr(step, "results_cache")]
+    return own + [cache for each in inner for cache in _sample_caches(each)]
 
 
 class _Batches(Dataset):
     def __init__(self, dataset: Any, collate: Any) -> None:
         self._dataset, self._collate = dataset, collate
+        self._caches = _sample_caches(dataset)
 
     def __getitem__(self, order: tuple[int, list[int]]) -> Any:
         seed, indices = order
@@ -124,8 +128,15 @@ class _Batches(Dataset):
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
         try:
+            self._refill_caches()
             return self._collate([self._dataset[index] for index in indices])
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
             torch.set_rng_state(states[2])
+
+    def _refill_caches(self) -> None:
+        for cache in self._caches:
+            cache.clear()
+        for _ in range(_SAMPLES_BEFORE_A_MOSAIC if self._caches else 0):
+            self._dataset[random.randrange(len(self._dataset))]

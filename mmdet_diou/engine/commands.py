@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from mmdet_diou.config.find import find
+from mmdet_diou.config.find import find, shipped
 from mmdet_diou.engine import device as devices
 from mmdet_diou.engine import run_folder
+from mmdet_diou.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
@@ -23,6 +24,13 @@ class Metrics(dict[str, Any]):
 
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given).expanduser()
+
+
+def _config_file(config: PathLike) -> Path:
+    """A run's folder stands for its config."""
+    stored = Path(config, run_folder.CONFIG).expanduser()
+    is_a_run = os.fspath(config) not in shipped() and stored.is_file()
+    return stored if is_a_run else find(os.fspath(config))
 
 
 def _stored_splits(config: Path, data: Path | None) -> dict[str, str]:
@@ -63,7 +71,7 @@ def train(
         Diverged: If the loss or a weight stops being finite.
     """
     # These come before the slow imports, so that a typo is answered at once.
-    path, data = find(os.fspath(config)), _path(data)
+    path, data = _config_file(config), _path(data)
     devices.check_name(device or "auto")
     run_folder.allow_imports_of(str(path))
 
@@ -72,6 +80,8 @@ def train(
 
     options = {**_stored_splits(path, data), **(options or {}), **({"amp": True} if amp else {})}
     cfg = resolve(path, data, options)
+    if resume and work_dir is None and path.with_name(run_folder.RECORD).is_file():
+        work_dir = path.parent if path.name == run_folder.CONFIG else None
     folder = _path(work_dir or cfg.get("work_dir")) or run_folder.default_work_dir(path, data)
     for note in (*cfg.data_notes, f"Log: {folder / 'train.log'}"):
         on_note(note)
@@ -80,7 +90,7 @@ def train(
 
 def test(
     config: PathLike,
-    checkpoint: PathLike,
+    checkpoint: PathLike | None = None,
     data: PathLike | None = None,
     work_dir: PathLike | None = None,
     *,
@@ -93,11 +103,15 @@ def test(
     """Score a checkpoint, or a run's last, on the reported images that it has not seen.
 
     Args:
+        config: a run's folder stands for both its config and its checkpoint.
         work_dir: for the results; where it holds some, a new ``test`` folder in it. By default
             such a folder in ``work_dirs/<config>``.
         adjust: may change the resolved config. The others are as for :func:`train`.
     """
-    path, data = find(os.fspath(config)), _path(data)
+    path, data = _config_file(config), _path(data)
+    if checkpoint is None and path.name != run_folder.CONFIG:
+        raise UserError(f"Name a checkpoint or a run's folder, after the config {config}.")
+    checkpoint = checkpoint or path.parent
     file = run_folder.find_checkpoint(os.fspath(checkpoint))
     devices.check_name(device or "auto")
     run_folder.allow_imports_of(file)

@@ -36,7 +36,7 @@ def packed(seen: Iterable[str]) -> str:
 
 
 def content_of(samples: Iterable[Sample]) -> set[str]:
-    return set(filter(None, marks([sample.path for sample in samples])))
+    return {sample.image[:_DIGITS] for sample in samples if sample.image}
 
 
 def seen_in_a_run(cfg: Any, samples: Mapping[str, list[Sample]] | None = None) -> set[str]:
@@ -73,8 +73,7 @@ def _seen_at_start(cfg: Any) -> set[str]:
 
 def seen_among(samples: Sequence[Sample], seen: set[str]) -> set[str]:
     """The paths of those samples whose content is among ``seen``."""
-    paths = [sample.path for sample in samples]
-    return {path for path, mark in zip(paths, marks(paths), strict=True) if mark in seen}
+    return {each.path for each in samples if each.image and each.image[:_DIGITS] in seen}
 
 
 def split_name(cfg: Any, stage: str) -> str:

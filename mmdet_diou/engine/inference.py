@@ -55,9 +55,9 @@ def build_model(cfg: Any, checkpoint: Checkpoint, name: object, device: str) -> 
     return model.to(device).eval()
 
 
-def load_run(path: str | Path, device: str = "cpu") -> tuple[nn.Module, Any]:
-    """The model and the config of a run, from its folder or from one of its checkpoints."""
-    checkpoint, file = read_run_checkpoint(path), run_folder.find_checkpoint(path)
+def stored_config(path: str | Path, checkpoint: Checkpoint) -> Any:
+    """The config that goes with the checkpoint of ``path``. Its modules can then be imported."""
+    file = run_folder.find_checkpoint(path)
     config = (Path(path) if Path(path).is_dir() else Path(file).parent) / run_folder.CONFIG
     if config.with_name(run_folder.RECORD).is_file() and config.is_file():
         is_beside = _is_of_its_folder(checkpoint, file)
@@ -69,7 +69,13 @@ def load_run(path: str | Path, device: str = "cpu") -> tuple[nn.Module, Any]:
 
     allow_imports_beside(config)
     run_folder.allow_imports_of(file)
-    failures = []
+    return cfg
+
+
+def load_run(path: str | Path, device: str = "cpu") -> tuple[nn.Module, Any]:
+    """The model and the config of a run, from its folder or from one of its checkpoints."""
+    checkpoint = read_run_checkpoint(path)
+    cfg, failures = stored_config(path, checkpoint), []
     for module in custom_modules(cfg):
         try:
             importlib.import_module(module)
@@ -118,7 +124,7 @@ def predict_variants(
     decoding is repeated. Any other detector, such as one that goes on to masks, runs for each.
     """
     final = [(name, part) for name, part in model.named_modules() if "rpn" not in name]
-    settings = [getattr(part, "test_cfg", None) for _, part in final]
+    settings: list[Any] = [getattr(part, "test_cfg", None) for _, part in final]
     settings = [each for each in settings if isinstance(each, dict) and each.get("nms")]
     heads = [p for name, p in final if "bbox_head" in name and hasattr(p, "predict_by_feat")]
     others = {name: nms for name, nms in nms_variants.items() if nms}

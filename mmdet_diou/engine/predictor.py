@@ -17,6 +17,7 @@ from mmdet_diou.datasets.metrics import from_instances
 from mmdet_diou.engine import device as devices
 from mmdet_diou.engine import inference
 from mmdet_diou.engine.inference import NmsConfigs
+from mmdet_diou.engine.scoring import data_places
 from mmdet_diou.errors import UserError
 from mmdet_diou.ops.suppression import check_options
 
@@ -49,6 +50,7 @@ class Predictor:
     def __init__(self, run: str | Path, device: str | None = None) -> None:
         self.device = devices.choose(device)
         self._model, self._cfg = inference.load_run(run, self.device)
+        self.data = data_places(self._cfg)
         meta: Any = self._model.dataset_meta
         if not meta.get("classes"):
             raise UserError(f"{run} names no classes: use a run that `mmdet-diou train` wrote.")

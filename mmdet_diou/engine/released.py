@@ -19,8 +19,14 @@ from mmdet_diou.errors import UserError
 
 _PLACE_KEYS = ("data_root", "ann_file", "data_prefix")
 # That version did not store which preset was asked for. These tell the presets apart.
-_IDENTITY = ("model.type", "backbone.type", "backbone.depth", "backbone.base_channels")
-_IDENTITY += ("loss_bbox.type", ".nms.type")
+_IDENTITY = (
+    "model.type",
+    "backbone.type",
+    "backbone.depth",
+    "backbone.base_channels",
+    "loss_bbox.type",
+    ".nms.type",
+)
 
 
 def is_released(record: Mapping[str, Any] | None) -> bool:

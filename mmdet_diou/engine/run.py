@@ -12,7 +12,6 @@ from mmengine import dist
 from mmengine.evaluator import Evaluator
 
 from mmdet_diou.config import code
-from mmdet_diou.config.check import check_components
 from mmdet_diou.config.edit import describe_box_loss
 from mmdet_diou.config.fingerprint import changes, digest, fingerprint, samples_by_stage
 from mmdet_diou.config.load import custom_modules, read_stored
@@ -20,6 +19,7 @@ from mmdet_diou.datasets.metrics import own_metric
 from mmdet_diou.engine import device as devices
 from mmdet_diou.engine import held_out, limits, released, run_folder
 from mmdet_diou.engine.batches import settle_batch
+from mmdet_diou.engine.checks import check_for_training
 from mmdet_diou.engine.hooks.watch import OnProgress, StampHook, ValidateOnResumeHook, WatchHook
 from mmdet_diou.engine.runner import Runner, join_process_group, open_runner
 from mmdet_diou.engine.scoring import (
@@ -58,7 +58,7 @@ def train(
         Diverged: If the loss or a weight stops being finite.
     """
     cfg = cfg.copy()
-    _check(cfg)
+    check_for_training(cfg)
     device = devices.choose(devices.asked(device, cfg))
     join_process_group(cfg, device)
     resume = resume or bool(cfg.get("resume"))
@@ -83,19 +83,6 @@ def train(
         if dist.is_main_process():
             guard.remove([run_folder.METRICS] + [run_folder.HISTORY] * (last is None))
         return run.train(resume_from or last, is_own=not resume_from)
-
-
-def _check(cfg: Any) -> None:
-    for key in ("train_dataloader", "train_cfg", "optim_wrapper", "test_dataloader"):
-        if not cfg.get(key):
-            raise UserError(f"The config has no {key}, so it cannot be trained and scored.")
-    for name in ("checkpoint", "logger"):
-        if (cfg.get("default_hooks", {}).get(name) or {}).get("out_dir"):
-            raise UserError(
-                f"default_hooks.{name}.out_dir would write outside the run's folder, where runs "
-                "can replace each other's files. Name that place with --work-dir."
-            )
-    check_components(cfg)
 
 
 def _checkpoint_names(cfg: Any) -> list[str]:
@@ -127,8 +114,6 @@ class _Run:
         # A resumed run keeps these: sums round differently with other threads or precision.
         cfg.threads = cfg.get("threads") or self.stored.get("threads") or torch.get_num_threads()
         self.amp = cfg.get("amp", False)
-        if self.amp not in (True, False, None, "auto"):
-            raise UserError(f'amp is True, False or "auto", not {self.amp!r}.')
         if self.amp == "auto":
             self.amp = self.stored.get("amp", devices.has_fast_half_precision(self.device))
         cfg.resume = False
@@ -189,7 +174,7 @@ class _Run:
 
     def _read_own(self, path: str | Path) -> Checkpoint:
         checkpoint = read_checkpoint(path)
-        if self.stored and checkpoint["meta"].get("run", self._name) != self._name:
+        if checkpoint["meta"].get("run", self._name) != self._name:
             raise UserError(f"{path} is the checkpoint of another run. Move it out of the folder.")
         return checkpoint
 
@@ -234,6 +219,10 @@ class _Run:
             seen |= held_out.seen_by(meta, self.cfg if is_own else None) or set()
         scoring, notes = self._scoring(seen), list(meta.get("notes", ()))
 
+        def keep_and_say(note: str) -> None:
+            notes.append(note)
+            self.say(note)
+
         cfg = self.cfg.copy()
         said = [*settle_batch(cfg, dist.get_world_size()), *scoring.notes, *limits.notes(cfg)]
         start = resume_from or cfg.get("load_from")
@@ -242,8 +231,7 @@ class _Run:
         self._write_record(is_scored=False)
         with open_runner(cfg, self.folder, self.device) as runner:
             if start and not resume_from:
-                model = getattr(runner.model, "module", runner.model)
-                notes = filling_notes(model, read_checkpoint(start), start)
+                notes = filling_notes(runner.bare_model, read_checkpoint(start), start)
             precision = "mixed precision" if runner.mixes_precision else "float32"
             setup = f"Device: {devices.describe(self.device)}, {precision}"
             for note in (setup, f"Box loss: {describe_box_loss(cfg)}", *said, *notes):
@@ -260,6 +248,7 @@ class _Run:
             stamp["validation_images"] = held_out.packed(validated)
             for hook in (WatchHook(self.on_progress), ValidateOnResumeHook(), StampHook(stamp)):
                 runner.register_hook(hook)
+            runner.on_note = keep_and_say
             runner.train()
             metrics = scoring.save(cfg, _final_evaluator(runner), self.folder, notes)
         self._write_record(is_scored=True)

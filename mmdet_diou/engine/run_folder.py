@@ -27,6 +27,7 @@ NEW_RUN = "Name another --work-dir; load_from starts a new run from this one's w
 _RESULTS = (CONFIG, DETECTIONS, SCORED, METRICS)
 _RUN_FILES = (*_RESULTS, RECORD, HISTORY, LAST_CHECKPOINT, "train.log", "test.log")
 _NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)\.pth")
+_NO_CHECKPOINTS = (".py", ".json", ".txt", ".log", ".jpg", ".jpeg", ".png")
 _RECORD_KEYS = {1: ("threads", "data", "settings"), 2: ("threads", "amp", "fingerprint")}
 
 
@@ -59,6 +60,8 @@ def find_checkpoint(path: str | Path) -> str:
     if "://" in str(path):
         return str(path)
     place = Path(path).expanduser()
+    if place.suffix.lower() in _NO_CHECKPOINTS and place.is_file():
+        raise UserError(f"{path} stands where a checkpoint or a run's folder belongs: see --help.")
     found = last_checkpoint(place) if place.is_dir() else place
     if found is None or not found.is_file():
         raise UserError(f"{path} is neither a checkpoint nor a run's folder that holds one.")

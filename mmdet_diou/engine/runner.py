@@ -4,7 +4,8 @@ import copy
 import os
 import sys
 import uuid
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -26,7 +27,7 @@ from mmdet_diou.config.build_errors import explained_build_errors
 from mmdet_diou.engine import device as devices
 from mmdet_diou.engine.batches import RepeatableLoader, loader_defaults
 from mmdet_diou.engine.memory import keep_freed_memory
-from mmdet_diou.engine.weights import read_checkpoint
+from mmdet_diou.engine.weights import read_checkpoint, watching_pretrained
 from mmdet_diou.errors import UserError
 from mmdet_diou.upstream.versions import release
 
@@ -40,6 +41,8 @@ def join_process_group(cfg: Config, device: str) -> None:
         return
     if launcher == "pytorch" and "RANK" not in os.environ:
         raise UserError("--launcher pytorch needs torchrun: use tools/dist_train.sh.")
+    if launcher == "slurm" and "SLURM_PROCID" not in os.environ:
+        raise UserError("--launcher slurm needs srun: start the command with it.")
     if launcher == "pytorch" and device != "cuda":
         torch.distributed.init_process_group("gloo")  # mmengine's own start assumes CUDA
     else:
@@ -57,6 +60,12 @@ class _BFloat16OptimWrapper(OptimWrapper):
 
 class Runner(runner.Runner):
     keeps_paths_relative = True  # read by our checkpoint hook
+    on_note: Callable[[str], object] = staticmethod(lambda note: None)
+
+    @property
+    def bare_model(self) -> Any:
+        """The model without its wrapper for several processes."""
+        return getattr(self.model, "module", self.model)
 
     def build_logger(self, log_level: Any = "INFO", *args: Any, **kwargs: Any) -> MMLogger:
         name = "train.log" if self._train_loop else "test.log"
@@ -78,7 +87,7 @@ class Runner(runner.Runner):
         loader = runner.Runner.build_dataloader(settings, *args, **kwargs)
         if not len(loader):
             raise UserError(
-                f"{len(loader.dataset)} image(s) make no batch of {settings.get('batch_size')}. "  # type: ignore[arg-type]
+                f"{len(loader.dataset)} image(s) make no batch of {settings.get('batch_size')}. "
                 "Lower the loader's batch_size, or remove its drop_last or its filter_cfg."
             )
         return RepeatableLoader(loader, dist.get_rank())
@@ -126,13 +135,18 @@ class Runner(runner.Runner):
     def _init_model_weights(self) -> None:
         if self._resume:
             return  # the checkpoint holds them all, and the ImageNet weights may be out of reach
-        super()._init_model_weights()
+        with watching_pretrained(self.bare_model, self._note):
+            super()._init_model_weights()
+
+    def _note(self, note: str) -> None:
+        self.logger.info(note)
+        self.on_note(note)
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         # Hooks expect a `state_dict`, which a file of bare weights lacks.
         checkpoint = read_checkpoint(filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        _load_checkpoint_to_model(getattr(self.model, "module", self.model), checkpoint)
+        _load_checkpoint_to_model(self.bare_model, checkpoint)
         self._has_loaded = True
         self.logger.info(f"Loaded {filename}")
         checkpoint["meta"].pop("config", None)  # which mmengine would execute, on resume
@@ -163,11 +177,16 @@ def open_runner(cfg: Config, folder: Path, device: str) -> Iterator[Runner]:
     """A Runner that leaves no open log and none of mmengine's named singletons behind."""
     cfg = cfg.copy()
     cfg.work_dir = str(folder)
+    validation = ("val_dataloader", "val_cfg", "val_evaluator")
+    if any(cfg.get(key) is None for key in validation):  # mmengine wants all three or none
+        cfg.update(dict.fromkeys(validation))
     name = cfg.experiment_name = f"{cfg.get('experiment_name') or 'run'}_{uuid.uuid4().hex[:8]}"
     if cfg.get("visualizer"):
         cfg.visualizer = {**cfg.visualizer, "name": name}
     keep_freed_memory()
     was_deterministic = torch.are_deterministic_algorithms_enabled()
+    # With accumulation the schedule rightly moves before the optimiser's first step.
+    warnings.filterwarnings("ignore", r"Detected call of `scheduler\.step\(\)` before")
     try:
         with using_threads(cfg), devices.using(device), explained_build_errors():
             yield Runner.from_cfg(cfg)

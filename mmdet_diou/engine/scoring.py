@@ -15,8 +15,10 @@ from mmdet_diou.config.load import custom_modules
 from mmdet_diou.config.loaders import listed_metrics, stage_parts
 from mmdet_diou.config.stage_data import Sample, stage_samples
 from mmdet_diou.datasets.metrics import from_instances, in_image_order, own_metric
+from mmdet_diou.datasets.source import named_classes
 from mmdet_diou.engine import device as devices
 from mmdet_diou.engine import held_out, inference, limits, released, run_folder
+from mmdet_diou.engine.checks import check_for_test
 from mmdet_diou.engine.hooks.watch import OnProgress, WatchHook
 from mmdet_diou.engine.runner import Runner, join_process_group, open_runner, using_threads
 from mmdet_diou.engine.weights import load_weights, read_checkpoint
@@ -36,8 +38,6 @@ class Scoring:
     def of(
         cls, cfg: Any, reported: Sequence[Sample], seen: set[str], train_split: str | None
     ) -> "Scoring":
-        if cfg.test_dataloader.get("drop_last"):
-            raise UserError("test_dataloader.drop_last would leave images unscored. Remove it.")
         exports = any(m.get("format_only") for m in listed_metrics(cfg.test_evaluator))
         known = set() if exports else held_out.seen_among(reported, seen)
         if not known:
@@ -99,6 +99,8 @@ def without_training(cfg: Any) -> Any:
     cfg = cfg.copy()
     for key in ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler", "load_from"):
         cfg[key] = None
+    hooks = cfg.get("custom_hooks") or []  # this one insists on a training loop
+    cfg.custom_hooks = [hook for hook in hooks if "EarlyStopping" not in str(hook.get("type"))]
     cfg.resume = False
     return cfg
 
@@ -112,7 +114,7 @@ def score_weights(
     on_progress: OnProgress | None,
 ) -> Evaluator:
     with open_runner(without_training(cfg), folder, device) as runner:
-        load_weights(getattr(runner.model, "module", runner.model), checkpoint, "The checkpoint")
+        load_weights(runner.bare_model, checkpoint, "The checkpoint")
         own_metric(runner.test_evaluator).left_out = scoring.left_out
         runner.register_hook(WatchHook(on_progress))
         runner.test()
@@ -121,6 +123,13 @@ def score_weights(
 
 def plan_test(cfg: Any, meta: Mapping[str, Any], trained: Any = None) -> Scoring:
     """``trained`` is the checkpoint's own config, where the caller has found its data."""
+    check_for_test(without_training(cfg))
+    learnt = named_classes(meta.get("dataset_meta") or {})
+    if "classes" in cfg.option_keys and learnt not in (None, named_classes(cfg)):
+        raise UserError(
+            f"The checkpoint's classes are {', '.join(learnt or ())}. To score a part of them, use "
+            "`mmdet-diou eval --classes` on its detections."
+        )
     seen = held_out.seen_by(meta, trained)
     trained = trained or released.config_of(meta)
     train_split = held_out.split_name(trained, "train") if trained else None

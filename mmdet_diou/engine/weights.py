@@ -1,7 +1,8 @@
 """Read a checkpoint, and see how well it fits a model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -69,3 +70,34 @@ def filling_notes(model: nn.Module, checkpoint: Mapping[str, Any], name: object)
         return []
     parts = ", ".join(dict.fromkeys(key.partition(".")[0] for key in unfilled))
     return [f"load_from fills only {share:.0%} of the model. Weights start anew in: {parts}."]
+
+
+@contextmanager
+def watching_pretrained(model: nn.Module, on_note: Callable[[str], object]) -> Iterator[None]:
+    """Around ``init_weights``: tell of a ``Pretrained`` part that its checkpoint hardly fills.
+
+    Backbones rename the keys in their own ways, so this looks at which weights change.
+    """
+    parts = {}
+    for name, part in model.named_modules():
+        setting = getattr(part, "init_cfg", None)
+        if isinstance(setting, dict) and setting.get("type") == "Pretrained":
+            parts[name] = part, str(setting.get("checkpoint"))
+
+    def sums(part: nn.Module) -> list[float]:
+        return [weight.detach().sum().item() for weight in part.parameters()]
+
+    before = {name: sums(part) for name, (part, _) in parts.items()}
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise UserError(f"The weights of an init_cfg are missing: {error}") from error
+    for name, (part, source) in parts.items():
+        sizes = [weight.numel() for weight in part.parameters()]
+        changes = zip(sizes, before[name], sums(part), strict=True)
+        filled = sum(size for size, then, now in changes if then != now)
+        if filled < sum(sizes) / 2:
+            on_note(
+                f"{source} fills only {filled / sum(sizes):.0%} of model.{name}, and the rest "
+                "starts anew. Check its depth and width, and init_cfg's prefix."
+            )

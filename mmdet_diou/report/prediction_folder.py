@@ -20,9 +20,11 @@ def unread_photos(given: Iterable[Path]) -> list[Path]:
     return [Path(at) for path in given for _, at in folders.walk(path, _UNREAD_SUFFIXES)]
 
 
-def prediction_output(folder: Path, files: Iterable[str] = ()) -> OutputFolder:
+def prediction_output(
+    folder: Path, files: Iterable[str] = (), data: Iterable[Path] = ()
+) -> OutputFolder:
     """A prediction takes the place of an earlier one in its folder, and of nothing else."""
-    return OutputFolder(folder, "prediction", files, unlisted=_files_of_release)
+    return OutputFolder(folder, "prediction", files, data=data, unlisted=_files_of_release)
 
 
 def _files_of_release(folder: Path) -> list[str]:

@@ -105,7 +105,7 @@ def predict(
             drawn = both.draw(one.rgb, one.index, predictor.classes, titles)
             _save(Image.fromarray(drawn), folder / COMPARISONS / name)
 
-    with prediction_output(folder, outputs) as guard:
+    with prediction_output(folder, outputs, predictor.data) as guard:
         guard.clear()
         info = {"run": str(run), "nms_compared": variants}
         # In ASCII, since pycocotools opens it in the locale's encoding.

@@ -40,8 +40,12 @@ def test_numbers_that_cannot_all_hold_are_refused(options, processes):
 
 
 def test_the_number_of_workers_changes_no_result(shapes_folder, tmp_path):
+    steps = ["LoadImageFromFile", "LoadAnnotations", "CachedMosaic", "Resize", "PackDetInputs"]
+    more = {"CachedMosaic": dict(img_scale=(96, 96)), "Resize": dict(scale=(96, 96))}
+    pipeline = [dict(type=step, **more.get(step, {})) for step in steps]
     for workers in (0, 2):
         options = {"train_cfg.max_epochs": 2, "train_dataloader.num_workers": workers}
+        options["train_dataloader.dataset.pipeline"] = pipeline
         train_tiny(shapes_folder, tmp_path / str(workers), options)
     assert_same_run(tmp_path / "0", tmp_path / "2")
 

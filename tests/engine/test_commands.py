@@ -177,11 +177,29 @@ def test_no_file_of_the_users_is_replaced(data, tmp_path, name):
         ({"default_hooks.checkpoint.out_dir": "elsewhere"}, "outside the run's folder"),
         ({"default_hooks.checkpoint.save_best": "voc/AP57"}, "Did you mean"),
         ({"amp": "fp16"}, "amp is True, False"),
+        ({"randomness.seed": -1}, "seed must be a whole number"),
+        ({"train_cfg.val_interval": 0}, "val_interval must be"),
+        ({"model.backbone.init_cfg": dict(type="Pretrained", checkpoint="gone.pth")}, "gone.pth"),
     ],
 )
 def test_a_setting_that_cannot_be_obeyed_is_refused(shapes_folder, tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         train_tiny(shapes_folder, tmp_path / "run", options)
+
+
+def test_predicting_writes_nothing_among_the_runs_data(original):
+    with pytest.raises(UserError, match="inside the data"):
+        predict(original / "run", [original / "data/JPEGImages"], original / "data/JPEGImages")
+
+
+def test_a_run_that_stops_early_keeps_the_weights_that_it_scored(shapes_folder, tmp_path):
+    stop = dict(type="EarlyStoppingHook", monitor="voc/AP", rule="greater", patience=1, min_delta=2)
+    options = {"custom_hooks": [stop], "default_hooks.checkpoint.interval": 9}
+    options |= {"train_cfg.max_epochs": 9, "train_cfg.val_interval": 1}
+    train_tiny(shapes_folder, tmp_path, options)
+    again = commands.test(tmp_path, work_dir=tmp_path).folder
+    assert [path.name for path in tmp_path.glob("*.pth")] == ["epoch_2.pth"]
+    assert read(again / "detections.json") == read(tmp_path / "detections.json") != []
 
 
 def test_ctrl_c_names_resume(monkeypatch):
@@ -201,8 +219,9 @@ def test_what_limits_ap_is_said_before_training_and_kept_with_the_score(data, ru
     speck = f"<object><name>ellipse</name>{speck}</object>"
     labels.write_text(labels.read_text().replace("</annotation>", f"{speck}</annotation>"))
     options, said = {"model.test_cfg.max_per_img": 1, "load_from": str(tmp_path / "neck.pth")}, []
+    options["model.backbone.init_cfg"] = dict(type="Pretrained", checkpoint=options["load_from"])
     metrics = train_tiny(data, tmp_path / "new", options, on_note=said.append)
-    for words in ("max_per_img keeps 1 boxes", "shrink below a pixel", "load_from fills only"):
+    for words in ("keeps 1 boxes", "below a pixel", "load_from fills only", "0% of model.backbone"):
         assert words in "".join(said) and words in "".join(metrics["notes"])
     assert read(run / "metrics.json")["notes"] == []
 
@@ -244,7 +263,7 @@ def test_a_run_of_my_loss_follows_its_code_and_predicts_without_it(data, tmp_pat
 
     monkeypatch.chdir(tmp_path)
     as_in_a_new_process()
-    assert commands.test("run/config.py", "run")["AP"] == metrics["AP"]
+    assert commands.test("run")["AP"] == metrics["AP"]
     as_in_a_new_process()
     shutil.rmtree(mine)
     assert len(predict("run", data / "JPEGImages/test_0000.jpg").detections) == 20

@@ -44,7 +44,8 @@ class CheckpointHook(hooks.CheckpointHook):
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
         self.file_backend = _LateRemoval(self.file_backend)
-        self._saved_at = runner.iter
+        is_from_here = Path(runner._load_from or "").absolute().parent == Path(self.out_dir)
+        self._saved_at = runner.iter if is_from_here else None
         # A checkpoint names the best one by its whole path, which in a copy of the run's folder
         # is the original's.
         if getattr(self, "best_ckpt_path", None):
@@ -53,7 +54,7 @@ class CheckpointHook(hooks.CheckpointHook):
             self.best_ckpt_path_dict[key] = path and self._here(path)
 
     def after_train(self, runner: Runner) -> None:
-        if self.save_last and self._saved_at != runner.iter:  # it was stopped early
+        if self.save_last and self._saved_at != runner.iter:  # stopped early, or had no step left
             step = runner.epoch if self.by_epoch else runner.iter
             self._save_checkpoint_with_step(
                 runner, step, dict(epoch=runner.epoch, iter=runner.iter)
