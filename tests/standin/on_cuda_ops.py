@@ -118,11 +118,7 @@ def test_nms(suppress):
 
 
 @pytest.mark.parametrize("scope", ["mmdet", "mmdet_diou"])
-def test_roi_align_is_deterministic_on_request(scope, monkeypatch, request):
-    # torchvision keeps that form for GPUs that Triton can compile for.
-    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
-    monkeypatch.setattr("torch._dynamo.utils.has_triton", lambda: True)
-    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+def test_roi_align_is_deterministic_on_request(scope, may_be_deterministic):
     torch.use_deterministic_algorithms(True)
     layer = extractor(scope, [8], sampling_ratio=2)
     (features,) = scenes.random_maps(2, SIZE, [8], [5])

@@ -21,8 +21,9 @@ _INDEXING = {"aten::index", "aten::index_put", "aten::index_put_", "aten::_index
 _NONDETERMINISTIC = {"torchvision::_roi_align_backward", "torchvision::_deform_conv2d_backward"}
 # A CPU does these slowly in float16. A GPU adds their products in float32 too.
 _PRODUCTS = {"aten::convolution", "aten::convolution_backward", "aten::addmm", "aten::mm"}
-# Their third argument, which only CUDA takes, asks for a float32 result.
+# Only CUDA's go from float16 to float32, and their gradients back.
 _SOFTMAXES = {"aten::_softmax", "aten::_log_softmax"}
+_SOFTMAX_GRADIENTS = {f"{name}_backward_data" for name in _SOFTMAXES}
 
 
 class DeviceTensor(torch.Tensor):
@@ -56,6 +57,9 @@ class DeviceTensor(torch.Tensor):
         if not force:
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         return self.host.numpy().copy()
+
+    def __reduce_ex__(self, protocol):
+        return self.host.__reduce_ex__(protocol)
 
     def __repr__(self):
         return f"{self.host!r} on {DEVICE}"
@@ -113,6 +117,8 @@ def _check(name, args, tensors):
 def _compute(name, operation, args, kwargs):
     if name in _SOFTMAXES and args[2]:
         return operation(args[0].float(), args[1], False)
+    if name in _SOFTMAX_GRADIENTS:
+        return operation(*args[:3], args[0].dtype).to(args[3])
     if name in _PRODUCTS:
         dtypes = {each.dtype for each in args if isinstance(each, torch.Tensor)}
         if dtypes == {torch.float16}:
