@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mmdet_diou.annotations.coco_json import id_order
 from mmdet_diou.annotations.formats import FORMATS
 from mmdet_diou.annotations.forms import Annotations, Detections, box_areas
+from mmdet_diou.annotations.names import id_order
 from mmdet_diou.errors import UserError, suggest
 from mmdet_diou.evaluation.matching import Matches, average_precision, interpolate, match_class
 from mmdet_diou.evaluation.protocols import (

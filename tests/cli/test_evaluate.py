@@ -81,7 +81,11 @@ def test_a_plot_replaces_an_earlier_plot_and_no_file_of_the_users(tmp_path):
 
 
 def test_unsplit_data_is_scored_whole_unless_detections_are_of_its_seeded_part(tmp_path):
-    root = write_voc(tmp_path / "voc", "abcdefghij")
+    root = write_voc(tmp_path / "voc", [f"image{n}" for n in range(30)])
+    held_out = len(open_dataset(root).load("test").image_ids)
+
+    def eleven_point_ap(images):
+        return pytest.approx((10 * images // 30 + 1) / 11)
 
     def scored(split, *words):
         figures = json.loads(
@@ -91,8 +95,8 @@ def test_unsplit_data_is_scored_whole_unless_detections_are_of_its_seeded_part(t
 
     assert scored("all") == ("all", 1)
     assert scored("test") == ("test", 1)
-    assert scored("train") == ("all", pytest.approx(9 / 11))
-    assert scored("test", "--split", "all") == ("all", pytest.approx(3 / 11))
+    assert scored("train") == ("all", eleven_point_ap(30 - held_out))
+    assert scored("test", "--split", "all") == ("all", eleven_point_ap(held_out))
 
 
 def test_a_split_with_nothing_to_find_is_an_error(tmp_path):
