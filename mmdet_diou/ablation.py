@@ -64,7 +64,7 @@ def ablate(
     launcher, observer = launcher or LocalLauncher(jobs), observer or Lines()
     planner = _planner(launcher, **asked)
     claim_report_folder(planner.folder.path)
-    observer.noted(*planner.cfg.data_notes, f"Study folder: {planner.folder.path}")
+    observer.noted(*planner.notes, f"Study folder: {planner.folder.path}")
     conducted = conduct(planner, launcher, observer)
     write_report(conducted)
     return conducted

@@ -14,6 +14,7 @@ from mmdet_diou.study.plan import OWN, WEIGHT
 
 _LOSS_WEIGHT = "loss_weight"
 
+_ONCE = "Set, vary or tune it, but only one of those; `--tune none` drops an earlier tuning."
 _SET_BY_THE_STUDY = {
     "randomness.seed": "Use --seeds.",
     "threads": "Use --threads.",
@@ -89,10 +90,10 @@ def _axis(key: str, values: list[Any], losses: Mapping[str, str], flag: str) -> 
 def refuse_overlaps(axes: Sequence[Axis], options: Collection[str]) -> None:
     for one, other in itertools.combinations(axes, 2):
         if one.overlaps(other):
-            raise UserError(f"{one.key} and {other.key} set the same thing. Vary or tune it once.")
+            raise UserError(f"{one.key} and {other.key} set the same thing. {_ONCE}")
     for axis in axes:
         if axis.key in options:
-            raise UserError(f"{axis.key} is both set and varied or tuned. Leave one out.")
+            raise UserError(f"{axis.key} is also set for every run. {_ONCE}")
 
 
 def refuse_reserved(options: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
-"""The losses that a study compares, and the weight of each."""
+"""The losses that a study compares, each with its weight and its NMS variants."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from mmdet_diou.errors import UserError, suggest
 from mmdet_diou.study import names
 from mmdet_diou.study.axes import Axis, checked_weight, is_relative
 from mmdet_diou.study.names import Loss
-from mmdet_diou.study.plan import OWN, Defaults, Plan, Tuning
+from mmdet_diou.study.plan import OWN, WEIGHT, Defaults, Plan, Tuning
 from mmdet_diou.study.spec import Spec
 
 _PAPERS_LOSSES = ("mse", *formulas.PAPERS)
@@ -61,14 +62,16 @@ class Losses:
 
     def keep_weights_of(self, tuning: Tuning) -> None:
         """For a call that goes on with an earlier call's tuning."""
-        tunes_weights = any(key.endswith("weight") for key in tuning.values)
-        if tunes_weights and self.call_weights.items() - tuning.weights.items():
-            raise UserError(
-                "This study's weights are tuned. To use --weights as they are, add `--tune none`; "
-                "to tune around them, add --sweep-weights."
-            )
-        if tunes_weights:
-            self.call_weights = dict(tuning.weights)
+        owners = [key.rpartition(".")[0] for key in tuning.values if key.endswith(WEIGHT)]
+        tuned = [tuning.losses.get(owner) for owner in owners]  # None stands for every loss
+        for name, weight in (tuning.weights | self.call_weights).items():
+            if None in tuned or name in tuned:
+                if weight != tuning.weights.get(name):
+                    raise UserError(
+                        f"The weight of {name} is tuned in this study. To use --weights as they "
+                        "are, add `--tune none`; to tune around them, add --sweep-weights."
+                    )
+                self.call_weights[name] = weight
 
     def refuse_unused_weights(self, along: Sequence[Axis]) -> None:
         for axis in along:
@@ -78,6 +81,28 @@ class Losses:
                         f"The weights to try would replace the one that --weights gives {name}. "
                         "Leave one out, or try multiples of it, such as x0.3,x1,x3."
                     )
+
+    def nms_variants(self, cfg: Any) -> dict[str, list[Any]]:
+        """For each loss, the NMS of its further rows, as typed."""
+        spec, every = self._spec, [loss.name for loss in self.compared]
+        typed = ["diou"] if spec.nms is None else spec.nms
+        found = [names.nms_name(each, spec) for each in typed]
+        if twice := [name for name, count in Counter(found).items() if count > 1]:
+            raise UserError(f"The NMS variant {twice[0]!r} is named twice. Name each once.")
+        own = (names.own_nms_name(cfg), OWN)
+        further = [each for each, name in zip(typed, found, strict=True) if name not in own]
+        if edit.nms_settings(cfg) is None:
+            if (further and spec.nms) or spec.sweep_nms:
+                raise UserError(f"{cfg.model.type} has no NMS. Leave out --nms and --sweep-nms.")
+            further = []
+        by_default = [name for name in every if name == "ciou"]
+        wanted = (
+            by_default if spec.nms_losses is None else self.named(spec.nms_losses, "nms_losses")
+        )
+        # Variants that were asked for by name get their rows even when CIoU is not run.
+        is_asked = "nms" in spec.called_with or (spec.nms and spec.nms_losses is None)
+        wanted = wanted or every[-1:] * bool(is_asked)
+        return {name: further if name in wanted else [] for name in every}
 
     def named(self, typed: Iterable[str], source: str, in_file: bool = True) -> list[str]:
         """Those that are compared. A file may also name one of its own that --losses left out."""

@@ -8,13 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mmdet_diou.config import edit
 from mmdet_diou.config.code import current_code, folders_of
 from mmdet_diou.config.fingerprint import digest
 from mmdet_diou.engine import limits
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.protocols import PROTOCOLS
-from mmdet_diou.study import axes, names
+from mmdet_diou.study import axes
 from mmdet_diou.study.axes import Axis, Point
 from mmdet_diou.study.folder import StudyFolder
 from mmdet_diou.study.job import Job
@@ -22,7 +21,6 @@ from mmdet_diou.study.losses import Losses
 from mmdet_diou.study.names import Loss
 from mmdet_diou.study.options import config_options
 from mmdet_diou.study.plan import (
-    OWN,
     PLAIN_NMS,
     WEIGHT,
     Plan,
@@ -75,13 +73,15 @@ class Planner:
         if spec.max_detections and not PROTOCOLS[self._shared.scoring.protocol or "coco"].is_coco:
             raise UserError("max_detections is the cap of the coco protocol. VOC's have none.")
 
-        self._limits = list(limits.notes(self.cfg, self.truth))
+        self._limits = [*self._shared.unscored, *limits.notes(self.cfg, self.truth)]
+        kept = ["The study goes on with the config and the splits that it stored."]
+        self.notes = [*self.cfg.data_notes, *kept * self._shared.is_stored, *self._limits]
         self._losses = Losses(spec, self._shared.today, earlier)
         self._varied = axes.read_axes(spec.vary, self._losses.spellings, "--vary")
         self._tuned, self._tuning = self._what_to_tune()
         axes.refuse_overlaps([*self._varied, *self._tuned], self._options)
         self._losses.refuse_unused_weights([*self._varied, *self._tuned])
-        self._variants = self._nms_variants()
+        self._variants = self._losses.nms_variants(self.cfg)
         size = sum(
             axes.count([*self._varied, *self._tuned], name) * (1 + len(variants))
             for name, variants in self._variants.items()
@@ -168,32 +168,6 @@ class Planner:
         seeds = spec.tune_seeds or (kept.seeds if kept and spec.tune is None else 1)
         return tuned, Tuning(values, seeds, owners, losses.call_weights) if values else None
 
-    def _nms_variants(self) -> dict[str, list[Any]]:
-        """For each loss, the NMS of its further rows, as typed."""
-        spec, every = self.spec, [loss.name for loss in self._losses.compared]
-        typed = ["diou"] if spec.nms is None else spec.nms
-        found = [names.nms_name(each, spec) for each in typed]
-        if twice := [name for name, count in Counter(found).items() if count > 1]:
-            raise UserError(f"The NMS variant {twice[0]!r} is named twice. Name each once.")
-        own = (names.own_nms_name(self.cfg), OWN)
-        further = [each for each, name in zip(typed, found, strict=True) if name not in own]
-        if edit.nms_settings(self.cfg) is None:
-            if (further and spec.nms) or spec.sweep_nms:
-                raise UserError(
-                    f"{self.cfg.model.type} has no NMS. Leave out --nms and --sweep-nms."
-                )
-            further = []
-        by_default = [name for name in every if name == "ciou"]
-        wanted = (
-            by_default
-            if spec.nms_losses is None
-            else self._losses.named(spec.nms_losses, "nms_losses")
-        )
-        # Variants that were asked for by name get their rows even when CIoU is not run.
-        is_asked = "nms" in spec.called_with or (spec.nms and spec.nms_losses is None)
-        wanted = wanted or every[-1:] * bool(is_asked)
-        return {name: further if name in wanted else [] for name in every}
-
     def _points(self, along: Sequence[Axis], loss: Loss) -> list[Point]:
         return axes.points(along, loss.name, self._losses.weight(loss))
 
@@ -273,6 +247,7 @@ class Planner:
         spec, earlier, now = self.spec, self.earlier, self._shared.base.fingerprint
         changed = {"options", "weights", "protocol", "plus_one", "max_detections"}
         is_as_shipped = not (spec.called_with & changed or self._varied or self._tuned)
+        tuning_setup = earlier.tuning_setup if earlier else None
         modules = sorted(self._reported.modules)
         return Plan(
             name=spec.name,
@@ -300,9 +275,7 @@ class Planner:
                 if is_as_shipped and table.reported_images == len(self.truth.image_ids)
             ],
             setup=self._shared.setup,
-            tuning_setup=self._for_tuning.shared.setup
-            if trials
-            else earlier and earlier.tuning_setup,
+            tuning_setup=self._for_tuning.shared.setup if trials else tuning_setup,
             tuning=self._tuning,
             defaults=self._losses.defaults,
             released_code=self._released_code,

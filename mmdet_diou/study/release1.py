@@ -46,7 +46,7 @@ def migrated(old: dict[str, Any], read_record: ReadRecord) -> Plan:
     def row(loss: dict[str, Any], nms: dict[str, Any], tuning: bool = False) -> Row:
         name, weight = loss["name"], loss["config"]["loss_weight"]
         variant = None if nms["name"] == PLAIN_NMS else nms["name"]
-        ours = {**formulas.DELTA_LOSSES, **formulas.shipped()}.get(name)
+        ours = formulas.DELTA_LOSSES.get(name) or formulas.shipped().get(name)
         return Row(
             name=row_name(name, variant),
             label=row_label(ours.label if ours else name, variant),
@@ -67,15 +67,6 @@ def migrated(old: dict[str, Any], read_record: ReadRecord) -> Plan:
     ]
     trials = [row(loss, plain, True) for each in tried.values() for loss in each.values()]
     values = {f"{name}.{WEIGHT}": list(map(repr, weights)) for name, weights in tried.items()}
-    given = " ".join(typed_after("--weights", old["command"])).casefold()
-    defaults = Defaults(
-        [] if typed_after("--losses", old["command"]) else [loss["name"] for loss in losses],
-        {
-            loss["name"]: loss["config"]["loss_weight"]
-            for loss in losses
-            if loss["name"] not in tried and loss["name"].casefold() not in re.split("[=, ]", given)
-        },
-    )
     scoring = _scoring(rows + trials, read_record)
 
     def setup(stored: dict[str, str]) -> Setup:
@@ -93,8 +84,23 @@ def migrated(old: dict[str, Any], read_record: ReadRecord) -> Plan:
         setup=setup(old["setup"]),
         tuning_setup=old["tuning_setup"] and setup(old["tuning_setup"]),
         tuning=Tuning(values, tuning_seeds, {name: name for name in tried}) if values else None,
-        defaults=defaults,
+        defaults=_defaults(old["command"], losses, tried),
         released_code={loss["name"]: ReleasedCode(loss["modules"]) for loss in losses},
+    )
+
+
+def _defaults(command: str, losses: list[dict[str, Any]], tried: Mapping[str, Any]) -> Defaults:
+    weights = {loss["name"]: loss["config"]["loss_weight"] for loss in losses}
+    names = [] if typed_after("--losses", command) else list(weights)
+    swept = " ".join(typed_after("--sweep-weights", command)).replace(",", " ").split()
+    factors = [float(each[1:]) for each in swept if each[0] in "xX×"]
+    for name in tried.keys() & weights.keys():
+        del weights[name]  # it is the tuned one
+        if factors and len(factors) == len(swept):
+            weights[name] = float(f"{min(tried[name]) / min(factors):.6g}")
+    given = re.split("[=, ]", " ".join(typed_after("--weights", command)).casefold())
+    return Defaults(
+        names, {k: weight for k, weight in weights.items() if k.casefold() not in given}
     )
 
 

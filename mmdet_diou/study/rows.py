@@ -8,6 +8,7 @@ from mmdet_diou.config.check import check_components
 from mmdet_diou.config.code import defining_modules, used_code
 from mmdet_diou.config.load import custom_modules
 from mmdet_diou.config.nested import at, walk
+from mmdet_diou.engine import device
 from mmdet_diou.engine.held_out import scored_truth
 from mmdet_diou.errors import UserError
 from mmdet_diou.study import names, release1
@@ -98,7 +99,7 @@ class RowConfigs:
         if (key, inference.key) not in self._tested:
             if whole and (name in self._spec.own_nms or of_config):
                 with_nms = cfg.copy()
-                edit.nms_settings(with_nms)["nms"] = whole
+                (edit.nms_settings(with_nms) or {})["nms"] = whole
                 check_components(with_nms)
             self._tested[key, inference.key] = (tested, whole)
         return training, inference
@@ -128,7 +129,7 @@ class RowConfigs:
             trained.shared,
             trained.code,
             self.shared.scoring,
-            self._spec.device,
+            device.asked(self._spec.device, cfg),
         )
 
     def _changed(self, point: Point) -> Checked:

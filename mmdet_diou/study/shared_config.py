@@ -22,7 +22,11 @@ from mmdet_diou.study.spec import Spec
 
 _CODE = "the code of "
 _IMAGES = "the reported images"
+_TRAINING_DATA = ("the training images", "the training labels")
 _PRESETS = "_base_"
+_APART_FROM_TRAINING = ("test_", "val_", "model.test_cfg", "default_hooks", "log_", "visualizer")
+_APART_FROM_TRAINING += ("box_loss_weights", "custom_imports", "device", "env_cfg", "threads")
+_FREE_NAMES = frozenset({"ann_file", "data_prefix", "data_root", "num_workers", "val_interval"})
 _CHANGES_IN_A_MESSAGE = 12
 _PROTOCOL_OF = {metric: protocol for protocol, metric in loaders.METRIC_FOR.items()}
 
@@ -69,6 +73,8 @@ class SharedConfig:
         fresh = checked(reported._carried_over(self.today) if reported else self.today)
         stored = earlier and (earlier.tuning_setup if reported else earlier.setup)
         self._chosen, self.first = fresh, fresh.fingerprint
+        self.is_stored = False
+        self.unscored: list[str] = []  # a note on classes that came after the stored config
         if earlier and stored:
             self._go_on_with(earlier, stored, fresh)
 
@@ -84,10 +90,8 @@ class SharedConfig:
         self._rules = rules
         self.base = self._scored(self._chosen.cfg) if rules else self._chosen
         metric = own_metric(self.base.cfg)
-        by_default = {"protocol": _PROTOCOL_OF[metric["type"]]}
-        self.scoring = Scoring(
-            **by_default | {key: metric[key] for key in asked if metric.get(key) is not None}
-        )
+        own = {key: metric[key] for key in asked if metric.get(key) is not None}
+        self.scoring = replace(Scoring(_PROTOCOL_OF[metric["type"]]), **own)
         self.setup = Setup(
             config=self._as_text(self._chosen.cfg),
             data_notes=list(self._chosen.cfg.data_notes),
@@ -142,14 +146,12 @@ class SharedConfig:
         unlike = changes(first.training, fresh.fingerprint.training)
         if not unlike and not changes(first.detecting, fresh.fingerprint.detecting):
             return
-        kept = None
-        with suppress(UserError):  # the data may no longer have what the stored config names
-            kept = self._stored_with_users_changes(earlier, setup)
-        if kept:
+        keys = self._changed_by_user(earlier, setup)
+        if keys is not None and (kept := self._stored_with(keys, earlier, setup)):
             by_user = changes(first.training, kept.fingerprint.training)
-            # Other reported images may be among those that the stored splits train on.
-            if not by_user and kept.fingerprint.detecting[_IMAGES] == first.detecting[_IMAGES]:
-                self._chosen = kept
+            if not by_user and all(map(_acts_alone, keys)) and _has_same_data(first, kept, fresh):
+                self._chosen, self.is_stored = kept, True
+                self.unscored = _new_classes(kept.cfg, fresh.cfg)
                 return
             unlike = unlike and (by_user or unlike)
         if unlike:
@@ -161,21 +163,24 @@ class SharedConfig:
         cfg.data_notes = setup.data_notes
         return cfg if setup.released_data is None else with_stored_splits(cfg)
 
-    def _stored_with_users_changes(self, earlier: Plan, setup: Setup) -> Checked | None:
-        """``None`` where the user's changes cannot be told from ours."""
-        today, then, now = self.today, setup.asked, self._asked()
+    def _changed_by_user(self, earlier: Plan, setup: Setup) -> list[str] | None:
+        """The keys that they have set otherwise since; ``None`` if it is another config."""
+        then, now = setup.asked, self._asked()
         if setup.released_data is not None:
-            then = self._asked_of_release(earlier, now)
+            then = self._asked_of_release(earlier, setup, now)
         if then.get(_PRESETS) != now[_PRESETS] or bool(earlier.data) != bool(self._spec.data):
             return None
-        keys = [key for key in then | now if then.get(key) != now.get(key)]
+        return [key for key in then | now if then.get(key) != now.get(key)]
+
+    def _stored_with(self, keys: list[str], earlier: Plan, setup: Setup) -> Checked | None:
+        """The stored config, with today's values of ``keys`` and today's own box loss."""
+        today = self.today
         patch = {place: value_at(today, place) for place in map(place_of, keys)}
-        for place, value in patch.items():
-            if value is ABSENT and place[0] in today and today[place[0]] is None:
-                return None  # such as fit_to_data's keys, which act only through others
-        cfg = edit.without_box_loss(patched(self._stored(earlier, setup), patch))
-        cfg = patched(cfg, between(edit.without_box_loss(today), today))
-        return checked(cfg if setup.released_data is None else with_stored_splits(cfg))
+        with suppress(UserError):  # the data may no longer have what the stored config names
+            cfg = edit.without_box_loss(patched(self._stored(earlier, setup), patch))
+            cfg = patched(cfg, between(edit.without_box_loss(today), today))
+            return checked(cfg if setup.released_data is None else with_stored_splits(cfg))
+        return None
 
     def _asked(self) -> dict[str, str]:
         written = self._written
@@ -183,19 +188,26 @@ class SharedConfig:
         values = {key: _plain(value_at(written, place_of(key))) for key in sorted(keys)}
         return {**values, _PRESETS: repr(list(written.presets))}
 
-    def _asked_of_release(self, earlier: Plan, now: dict[str, str]) -> dict[str, str]:
-        """That release stored only its command. A key that is set in a file now is taken as new,
-        unless resolving replaces its value."""
+    def _asked_of_release(self, earlier: Plan, setup: Setup, now: dict[str, str]) -> dict[str, str]:
+        """That release stored only its command. Of what a file sets now, a key counts as changed
+        where resolving leaves its value, and the stored config has another."""
+        spec, stored = self._spec, parse_stored(setup.config)
         typed = parse_options(release1.typed_after("--cfg-options", earlier.command))
-        replaced = {
+        in_call = spec.options.keys() - spec.file.options.keys()
+        in_call = in_call if earlier.command.startswith("mmdet-diou ablate") else set()
+        then = {
             key: value
             for key, value in now.items()
-            if value == repr("auto") or value != _plain(value_at(self.today, place_of(key)))
+            if key not in in_call
+            and (
+                value in (repr("auto"), _plain(value_at(stored, place_of(key))))
+                or value != _plain(value_at(self.today, place_of(key)))
+            )
         }
-        bases = {earlier.base, self._spec.base}
+        bases = {earlier.base, spec.base}
         if len(bases) > 1 and not bases.isdisjoint(shipped("config")):
-            del replaced[_PRESETS]
-        return replaced | {key: _plain(value) for key, value in typed.items()}
+            del then[_PRESETS]
+        return then | {key: _plain(value) for key, value in typed.items()}
 
     def _as_text(self, cfg: Any) -> str:
         shared = _without_loss_and_seed(cfg)
@@ -207,6 +219,31 @@ class SharedConfig:
     def _refusal(self, found: list[str]) -> UserError:
         lines = "".join(f"\n  {line}" for line in found[:_CHANGES_IN_A_MESSAGE])
         return incomparable(self._spec, f"another config or other data:{lines}")
+
+
+def _acts_alone(key: str) -> bool:
+    """Whether resolving a config draws no consequence for training from ``key``."""
+    is_free = not _FREE_NAMES.isdisjoint(key.split("."))
+    return is_free or key.startswith(_APART_FROM_TRAINING) or edit.sets_box_loss(key)
+
+
+def _has_same_data(first: Fingerprint, kept: Checked, fresh: Checked) -> bool:
+    """Other reported images may be among those that the stored splits train on. And the stored
+    classes would hide a new one among the training labels."""
+    now = fresh.fingerprint.training
+    images, labels = (now[key] == first.training[key] for key in _TRAINING_DATA)
+    return kept.fingerprint.detecting[_IMAGES] == first.detecting[_IMAGES] and (
+        labels or not images
+    )
+
+
+def _new_classes(kept: Any, fresh: Any) -> list[str]:
+    then, now = (loaders.stage_parts(cfg)["test"][0].get("classes") or () for cfg in (kept, fresh))
+    return [
+        f"The class {name!r} came after the study began, and is not scored."
+        for name in now
+        if name not in then
+    ]
 
 
 def incomparable(spec: Spec, made_with: str) -> UserError:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from mmdet_diou.config.find import find
-from mmdet_diou.config.load import import_custom_modules, read_file
+from mmdet_diou.config.load import allow_imports_beside, import_custom_modules, read_file
 from mmdet_diou.errors import UserError, suggest
 from mmdet_diou.evaluation import DEFAULT_MARGIN, DEFAULT_MAX_SEEDS, FIRST_SEEDS, check_margin
 from mmdet_diou.files import work_dirs
@@ -83,6 +83,7 @@ def read_spec(
     """``call`` has the keywords of :func:`mmdet_diou.ablation.ablate`; ``None`` is not given."""
     path = find(str(study), kind="study").resolve()
     file = read_study_file(path)
+    allow_imports_beside(path)  # also for a formula that is named as module:name
     import_custom_modules({"custom_imports": file.custom_imports}, beside=path)
     call = {key: value for key, value in call.items() if value is not None}
     for key in ("losses", "nms"):

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import numpy as np
-from mmdet_diou.engine.held_out import scored_truth
 
 from mmdet_diou.annotations.forms import Detections
 from mmdet_diou.datasets.shapes import generate
+from mmdet_diou.engine.held_out import scored_truth
 from mmdet_diou.study.conduct import conduct
 from mmdet_diou.study.job import Observer, execute, store
 from mmdet_diou.study.planner import Planner

@@ -1,5 +1,6 @@
 """What a second call makes of a change to the code, the scoring, the labels or our own defaults."""
 
+import re
 import shutil
 import sys
 from functools import partial
@@ -97,6 +98,25 @@ def test_other_reported_labels_rescore_every_run_alike(study, data, tmp_path, wo
     assert launcher.jobs == []
 
 
+def test_a_new_class_is_said_among_reported_labels_and_refused_among_training_ones(
+    study, data, tmp_path
+):
+    def add_a_star(image):
+        path = own / "Annotations" / f"{image}.xml"
+        text = path.read_text()
+        star = re.sub("<name>.*?<", "<name>star<", text[text.index("<object>") :])
+        path.write_text(text.replace("</annotation>", star))
+
+    study = partial(study, data=(own := shutil.copytree(data, tmp_path / "data")), seeds=1)
+    study(Pretend())
+    add_a_star("test_0000")
+    assert "'star' came after" in " ".join(study(launcher := Pretend())["notes"])
+    assert launcher.jobs == []
+    add_a_star("train_0000")
+    with pytest.raises(UserError, match="training labels changed"):
+        study(Pretend())
+
+
 def test_reported_images_in_another_order_are_detected_again(study, data, tmp_path):
     study = partial(study, data=(own := shutil.copytree(data, tmp_path / "data")), seeds=1)
     before = study(Pretend(lambda run: 0))
@@ -140,7 +160,9 @@ def test_a_study_keeps_its_config_when_only_our_defaults_change(study, new_prese
     assert [job.cfg.optim_wrapper.optimizer.lr for job in third.jobs] == [2 * rate]
     assert third.jobs[0].cfg.model == first.jobs[0].cfg.model
 
-    for changed in ({}, {"train_cfg.max_epochs": 8}, options | {"fit_to_data.input_pixels": 99}):
+    # These three act only through other keys.
+    others = {"fit_to_data.input_pixels": 99, "fit_to_data": None, "classes": ["ellipse"]}
+    for changed in ({}, {"train_cfg.max_epochs": 8}, *(options | {k: others[k]} for k in others)):
         with pytest.raises(UserError, match="another config"):
             study(Pretend(), options=changed)
 

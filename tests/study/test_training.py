@@ -8,10 +8,10 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from mmdet_diou.engine.scoring import detect
 
 from mmdet_diou import formulas
 from mmdet_diou.config import edit
+from mmdet_diou.engine.scoring import detect
 from mmdet_diou.errors import UserError
 from mmdet_diou.study.launchers import local
 from mmdet_diou.study.launchers.local import LocalLauncher

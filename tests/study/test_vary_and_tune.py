@@ -92,7 +92,7 @@ def test_each_nms_gets_its_own_threshold_on_the_same_weights(study):
         best = {"plain": 0.3, "diou": 0.6}[inference.nms]
         return 0.1 if inference.settings["iou_threshold"] == best else 3
 
-    launcher = Pretend(lambda run: 4 / run.training.weight, blur=blur)
+    launcher = Pretend(lambda run: 16 / run.training.weight**2, blur=blur)
     tune = {"weight": [1, 4], THRESHOLD: [0.3, 0.6]}
     results = study(launcher, losses=["ciou"], seeds=1, tune=tune)
     assert [row["tuned"] for row in results["summary"]] == [
