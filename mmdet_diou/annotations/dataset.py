@@ -190,8 +190,8 @@ class Dataset:
 
     @cached_property
     def _release_1(self) -> "Dataset":
-        layouts = [layout for layout in self._layouts if layout.format in release1.FORMATS]
-        return Dataset(self.path, self.tree, layouts or self._layouts, release1)
+        layout = release1.layout(self.tree, self._layouts, self.path.is_dir())
+        return Dataset(self.path, self.tree, [layout], release1)
 
     def _classes_of(self, splits: Sequence[str]) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}

@@ -98,7 +98,7 @@ def _describe(path: str, decode: bool) -> list[int]:
         width, height = image.size
         orientation, is_deep = _orientation(image), pixels.is_deep(image)
         if decode:
-            image.draft(None, (1, 1))  # a JPEG decodes far faster at an eighth of its size
+            image.draft("L", (1, 1))  # a JPEG decodes far faster in grey, at an eighth of its size
             image.load()
     return [*((height, width) if orientation >= 5 else (width, height)), orientation, is_deep]
 
@@ -120,7 +120,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _map_in_threads(function: Callable[[str], Any], paths: list[str]) -> Iterator[Any]:
-    """For decoding, which lets go of the interpreter's lock."""
+    """Waiting for a disk, and decoding, let go of the interpreter's lock."""
     step = min(_FILES_PER_TASK, 1 + len(paths) // 16)
     tasks = [paths[start : start + step] for start in range(0, len(paths), step)]
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:

@@ -51,7 +51,8 @@ class Index:
             ):
                 found = list(filter(is_meant, found)) or found if len(found) > 1 else found
             if found:
-                return found
+                depth = min(item.folder.count(os.sep) for item in found)
+                return [item for item in found if item.folder.count(os.sep) == depth]
         return []
 
     def _with_longest_ending(self, folders: list[str], stem: str) -> list[Item]:

@@ -50,7 +50,7 @@ def _search(path: str, images: str | None) -> tuple[Tree, list[Layout]]:
     for record in records or [FORMATS["coco"]]:
         try:
             if layout := record.find(tree, file):
-                layouts.append(_reading_once(layout))
+                layouts.append(reading_once(layout))
         except BadFile as error:
             errors.append(error)
     if not layouts:
@@ -83,7 +83,7 @@ def _root_of(file: str) -> str:
     return str(parents[0])
 
 
-def _reading_once(layout: Layout) -> Layout:
+def reading_once(layout: Layout) -> Layout:
     splits = {
         name: reader._replace(
             read=cache(reader.read), class_files=reader.class_files and cache(reader.class_files)

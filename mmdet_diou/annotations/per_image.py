@@ -89,16 +89,21 @@ def _class_folders(
 def divide(tree: Tree, items: list[Item], spare: list[Item]) -> Division:
     """``spare`` are images that belong to a split only if a list names them."""
     division = Division()
-    # Folders such as train/ and val/, each with its own annotations, outrank any list.
-    outer = {(i.folder, i.split) for i in items if i.split and _is_outer(tree, i.folder, i.split)}
-    settled = {folder for folder, _ in outer} if len({name for _, name in outer}) > 1 else set()
-    open_items = [item for item in items if item.folder not in settled]
+    # Folders such as train/ and val/ outrank any list, unless one of them holds everything.
+    outer = {
+        folder: split if split and _is_outer(tree, folder, split) else None
+        for folder, split in {(item.folder, item.split) for item in items}
+    }
+    is_one = len(set(outer.values())) == 1
+    open_items = [item for item in items if is_one or not outer[item.folder]]
     governed: set[Item] = set()
     for scope, lists in find_lists(tree, items + spare).items():
         own = [item for item in open_items if is_inside(item.folder, scope)]
-        if not any(item.labels for item in own):
+        # A copy of the data set inside itself is not read a second time.
+        above = (names for top, names in division.by_folder.items() if is_inside(scope, top))
+        if not any(item.labels for item in own) or any(lists.keys() & names for names in above):
             paths = [path for paths in lists.values() for path in paths]
-            division.unused.append(not_used(paths, "folders name the splits, or no file is listed"))
+            division.unused.append(not_used(paths, "other lists or folders name the splits"))
             continue
         governed.update(own)
         index = Index(

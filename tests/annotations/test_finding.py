@@ -84,6 +84,10 @@ LAYOUTS = {
         | {f"{s}/ImageSets/Main/train.txt": "a" for s in ("train", "test")},
         {"test": "test/img/a.jpg", "train": "train/img/a.jpg"},
     ),
+    "a split's folder beside lists": (
+        VOC | {"train.txt": "a", "val.txt": "b", "test/a.xml": None, "test/a.jpg": None},
+        {"test": "test/a.jpg", "train": "JPEGImages/a.jpg", "val": "JPEGImages/b.jpg"},
+    ),
     "coco in batches": (
         {f"{d}/annotations.json": coco_json() for d in "xy"}
         | {f"{d}/{{}}.jpg": None for d in "xy"},
@@ -106,8 +110,9 @@ def test_layouts(tmp_path, layout):
     files, expected = LAYOUTS[layout]
     dataset = open_dataset(write_files(tmp_path, files))
     assert images_by_split(dataset) == expected
-    splits = [dataset.load(name) for name in (dataset.train_split, dataset.report_split)]
-    assert sum(len(set(s.image_ids)) for s in splits) == len(" ".join(expected.values()).split())
+    for name, images in expected.items():
+        assert len(set(dataset.load(name).image_ids)) == len(images.split())
+    assert dataset.train_split != dataset.report_split and not dataset.idle_splits
 
 
 @pytest.mark.parametrize(
@@ -131,6 +136,14 @@ def test_what_is_not_used_is_listed(tmp_path, stray, content, reason):
     assert images_by_split(dataset) == {"test": "JPEGImages/b.jpg", "train": "JPEGImages/a.jpg"}
     (problem,) = survey(dataset).problems
     assert problem.file == str(tmp_path / stray) and reason in problem.message and not problem.fatal
+
+
+def test_a_copy_of_the_set_inside_it_is_listed(tmp_path):
+    for root in (tmp_path, tmp_path / "backup"):
+        write_voc(root, "ab", train="a", test="b")
+    dataset = open_dataset(tmp_path)
+    assert images_by_split(dataset) == {"test": "JPEGImages/b.jpg", "train": "JPEGImages/a.jpg"}
+    assert dataset.unused and all("backup" in problem.file for problem in dataset.unused)
 
 
 def test_a_second_split_of_one_kind_is_listed(tmp_path):

@@ -105,3 +105,8 @@ def test_stored_names_give_what_release_1_gave(tmp_path):
     write_set(tmp_path / "given/test", {"a": 1, "d": 2})
     assert ids(tmp_path / "given", "train-without-test") == "bc"
     assert open_dataset(tmp_path / "given").load("train-without-test").image_ids == ("c",)
+
+    # It passed a subfolder by, and knew no list there.
+    write_set(flat / "more", {"k": 10})
+    write(flat / "lists/test.txt", "a")
+    assert (ids(flat, "train"), ids(flat, "test")) == ("acdeghij", "bf")

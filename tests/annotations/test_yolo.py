@@ -71,9 +71,7 @@ LAYOUTS = {
     ),
     "darknet": (
         DARKNET
-        | {
-            "obj.data": "classes = 2\ntrain = data/t.txt\nvalid = data/v.txt\nnames = data/obj.names"
-        }
+        | {"obj.data": "train = data/t.txt\nvalid=data/v.txt\nnames = data/obj.names"}
         | {"t.txt": "data/obj/b.jpg", "v.txt": "data/obj/a.jpg"},
         {"train": "obj/b.jpg", "val": "obj/a.jpg"},
     ),

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -151,7 +152,11 @@ def _is_labelled(entry: Item | Problem) -> bool:
     return isinstance(entry, Item) and bool(entry.labels)
 
 
-def _find(tree: Tree, id_list: str | None) -> Layout | None:
+def find(
+    tree: Tree,
+    id_list: str | None,
+    divide: Callable[[Tree, list[Item], list[Item]], Division] = per_image.divide,
+) -> Layout | None:
     files, others = _xml_files(tree)
     # The test set of VOC2012 may come with no XML file at all.
     if not files and not (id_list and tree.find(tree.root, "ImageSets")):
@@ -162,7 +167,7 @@ def _find(tree: Tree, id_list: str | None) -> Layout | None:
         splits = {Path(id_list).stem: Index(tree, items + spare).read(id_list)}
         division = Division(splits, {tree.root: splits})
     else:
-        division = per_image.divide(tree, items, spare)
+        division = divide(tree, items, spare)
         division.unused += strays + others
     paths = [item.source for item in items]
     return Layout("voc", _readers(tree, division), paths, lambda: len(paths), division.unused)
@@ -174,7 +179,7 @@ VOC = Format(
     ignored="difficult",
     has_ids=False,
     lists_classes=False,
-    find=_find,
+    find=find,
     file_suffixes=(".txt",),
     write_box=lambda box, size: (box + VOC_ORIGIN).tolist(),
     standard_classes=_CLASSES,
