@@ -98,7 +98,7 @@ class Dataset:
 
         def worth(name: str) -> tuple[int, int]:
             shared = self._shared(name, self.report_split)
-            return np.count_nonzero(~shared), -np.count_nonzero(shared)
+            return int((~shared).sum()), -int(shared.sum())
 
         is_clear = not self._shared(names[0], self.report_split).any()
         if not is_clear and split_role(self.report_split) == "val":

@@ -151,7 +151,7 @@ class Tree:
         if top in self._walks:
             return self._walks[top]
         found, files = [], 0
-        waiting = [(top, (os.path.realpath(top),))]
+        waiting: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(top),))]
         while waiting:
             folder, real_parents = waiting.pop()
             listing = self.listing(folder)

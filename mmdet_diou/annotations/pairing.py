@@ -73,7 +73,7 @@ def pair(
     # One image has one annotation file: Annotations/ outranks a second folder such as xml/.
     claims: dict[object, Item] = {}
     for folder in sorted(by_folder, key=lambda f: places.rank(tree.parts(f), LABEL_FOLDERS)):
-        own, seconds = [], []
+        own, seconds = [], list[Item]()
         for item in by_folder[folder]:
             first = claims.setdefault(item.image or (place[folder], item.stem), item)
             (own if first is item else seconds).append(item)

@@ -64,7 +64,7 @@ def survey(dataset: Dataset) -> Survey:
             notes.append(str(error).partition("\n")[0])
     train, report = chosen.values()
     checks: dict[str, SplitCheck] = {}
-    problems = []
+    problems: list[Problem] = []
     for name in dataset.splits:
         split = dataset.read(name)
         is_broken = any(problem.fatal for problem in split.problems)

@@ -169,6 +169,13 @@ def test_coco_files_of_one_split_join_their_classes_by_name(tmp_path):
     assert [problem.file for problem in val.problems] == [str(tmp_path / "x/old/val.json")]
 
 
+def test_other_tools_xml_and_saved_predictions_are_not_the_truth(tmp_path):
+    files = {"train/{}.jpg": None, "train/{}.jpg.xml": "<metadata/>", "train.json": coco_json()}
+    dataset = open_dataset(write_files(tmp_path, files | {"test_predictions.json": coco_json()}))
+    assert (dataset.format, dataset.splits) == ("coco", ("train",))
+    assert "test_predictions.json: is not used" in dataset.notes[0]
+
+
 def test_labelme_is_named(tmp_path):
     write_files(tmp_path, {"{}.json": {"imageData": "x" * 70_000, "shapes": []}, "{}.jpg": None})
     for path in (tmp_path, tmp_path / "a.json"):

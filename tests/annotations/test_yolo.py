@@ -231,6 +231,19 @@ def test_a_bad_yaml_is_named_with_its_cause(tmp_path, text, cause):
         load(tmp_path, text=text)
 
 
+def test_a_blank_line_among_the_classes_is_refused_unless_it_is_double_spacing(tmp_path):
+    write_files(tmp_path, FLAT | {"classes.txt": "\ncat\r\r\ndog\r\r\n"})
+    assert open_dataset(tmp_path).classes == ("cat", "dog")
+    write(tmp_path / "classes.txt", "cat\ndog\n\nemu\n")
+    with pytest.raises(UserError, match="blank line after 'dog'"):
+        open_dataset(tmp_path)
+
+
+def test_a_list_opens_as_one_split(tmp_path):
+    write_files(tmp_path, with_yaml(NAMES) | {"mine.txt": "images/val/a.jpg"})
+    assert images_by_split(open_dataset(tmp_path / "mine.txt")) == {"mine": IN_IMAGES["val"]}
+
+
 def test_a_yaml_is_only_data(tmp_path):
     mark = tmp_path / "ran"
     code = f"download: |\n  open('{mark}', 'w')\nx: !!python/object/apply:os.mkdir ['{mark}']\n"

@@ -23,6 +23,7 @@ _WITHHELD = "image_info_"
 _FILLER = re.compile(
     r"(?<![a-z0-9])(instances?|image_info|annotations?|coco|labels|result)(?![a-z])", re.I
 )
+_PREDICTED = re.compile(r"(?<![a-z])(pred(iction)?s?|detections)(?![a-z])", re.IGNORECASE)
 _START_BYTES = 1 << 16
 _COCO_KEY = re.compile(r'"(images|annotations)"\s*:\s*\[')
 _LABELME_KEY = re.compile(r'"shapes"\s*:\s*\[|"image(Path|Data)"\s*:')
@@ -61,6 +62,11 @@ def _json_files(tree: Tree) -> tuple[list[str], list[str]]:
 def _group(tree: Tree, paths: list[str]) -> tuple[dict[str, list[str]], list[Problem]]:
     """The files of each split. A folder such as ``train`` outranks a file's own name."""
     boxes = [path for path in paths if not os.path.basename(path).startswith(_OTHER_TASKS)] or paths
+    predicted = [path for path in boxes if _PREDICTED.search(os.path.basename(path))]
+    unused = []
+    if 0 < len(predicted) < len(boxes):
+        unused.append(not_used(predicted, "it is named as detections are"))
+        boxes = [path for path in boxes if path not in predicted]
     folder_names = {}
     for path in boxes:
         parts = tree.parts(path)[:-1]
@@ -78,7 +84,6 @@ def _group(tree: Tree, paths: list[str]) -> tuple[dict[str, list[str]], list[Pro
     # A file that names no split, and lies deeper than others, is an old export or a by-product.
     top = min(map(depth, boxes))
     top_names = {name for path, name in names.items() if depth(path) == top}
-    unused = []
     siblings = defaultdict(list)
     for path, name in names.items():
         if split_role(name) or name in top_names:

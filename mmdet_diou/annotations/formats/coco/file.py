@@ -84,12 +84,13 @@ def read_coco_file(
         parsed = remembered("coco", [path], lambda: _parse(path, read_json(path, _File, _MEANT_AS)))
     except BadFile as error:
         parsed = _parse(path, _File([], [])) | {"problems": [error.problem]}
+    lists: dict[str, Any] = {name: tuple(parsed[name]) for name in _LISTS}
     return Annotations(
         format="coco",
         image_paths=tuple(find_images(parsed["image_names"])),
         sources=(path,) * len(parsed["image_ids"]),
         problems=tuple(Problem(*problem) for problem in parsed["problems"]),
-        **{name: tuple(parsed[name]) for name in _LISTS},
+        **lists,
         **{name: parsed[name] for name in _ARRAYS},
     )
 

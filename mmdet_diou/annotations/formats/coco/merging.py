@@ -21,15 +21,17 @@ def merge(files: Sequence[Annotations]) -> Annotations:
 def _join(first: Annotations, other: Annotations) -> Annotations:
     paths, names = set(first.image_paths), set(first.image_names)
     pairs = zip(other.image_paths, other.image_names, strict=True)
-    is_new = np.array([path not in paths if path else name not in names for path, name in pairs])
+    is_new = np.array(
+        [path not in paths if path else name not in names for path, name in pairs], bool
+    )
     problems = [*first.problems]
     if not is_new.all():
         reason = f"{first.sources[0]} annotates the same images"
         repeat = not_used(other.sources[:1], reason)
         if not is_new.any():
             return replace(first, problems=(*problems, repeat))
-        count = f"for {np.count_nonzero(~is_new)} of its images, "
-        problems.append(repeat._replace(message=count + repeat.message))
+        message = f"for {np.count_nonzero(~is_new)} of its images, it {repeat.message}"
+        problems.append(repeat._replace(message=message))
         other = other.select_images(is_new)
 
     # Each file numbers from the start, so where numbers clash the later go by their names.

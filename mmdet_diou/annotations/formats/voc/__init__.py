@@ -84,31 +84,30 @@ def _read_split(tree: Tree, entries: Entries) -> Annotations:
 
 
 def _xml_files(tree: Tree) -> tuple[Files, list[Problem]]:
-    """VOC's XML files, and a line for those of other tools.
-
-    A file that is broken, or of another kind, still counts if an image has its name.
-    """
+    """VOC's XML files, and a line for those of other tools."""
     files = tree.files(".xml")
-    if not files:
-        return {}, []
-    stems = {stem_key(name) for names in image_folders(tree).values() for name in names}
+    images = image_folders(tree).values() if files else ()
+    stems = {stem_key(name) for names in images for name in names}
     found, others = {}, []
+
+    def foreign(folder: str, names: list[str]) -> list[str]:
+        """A few files speak for many."""
+        paths = [os.path.join(folder, name) for name in names[:_FILES_TRIED]]
+        tree.watch(paths)
+        sample = [n for n, path in zip(names, paths, strict=False) if is_voc_file(path) is False]
+        return names if len(sample) == len(paths) else sample
+
     for folder, names in files.items():
-        paths = {name: os.path.join(folder, name) for name in names}
-        doubtful = [name for name in names if stem_key(name[:-4]) not in stems]
         is_label_folder = rank(tree.parts(folder), LABEL_FOLDERS) < len(LABEL_FOLDERS)
-        if len(doubtful) > _FILES_TRIED:  # the images are absent: a few files speak for all
-            doubtful = doubtful[:_FILES_TRIED]
-            if is_label_folder or any(is_voc_file(paths[name]) for name in doubtful):
-                doubtful = []
-            else:
-                doubtful = names
-        tree.watch(paths[name] for name in doubtful)
-        foreign = {name for name in doubtful if is_voc_file(paths[name]) is False}
-        if own := [name for name in names if name not in foreign]:
+        left_out = [] if is_label_folder else foreign(folder, names)
+        if len(left_out) < len(names):
+            # Among VOC's files, one of another kind that has an image's name is an error to show.
+            left_out = foreign(folder, [name for name in names if stem_key(name[:-4]) not in stems])
+        if own := sorted(set(names).difference(left_out)):
             found[folder] = own
-        if foreign:
-            others.append(not_used([paths[n] for n in sorted(foreign)], "it is not VOC's XML"))
+        if left_out:
+            paths = [os.path.join(folder, name) for name in left_out]
+            others.append(not_used(paths, "it is not VOC's XML"))
     return found, others
 
 

@@ -16,7 +16,6 @@ from mmdet_diou.annotations.formats.yolo import splits
 from mmdet_diou.annotations.formats.yolo.class_lists import ClassList, class_lists
 from mmdet_diou.annotations.formats.yolo.description import (
     SUFFIXES,
-    Description,
     find_description,
     read_description,
 )
@@ -25,7 +24,7 @@ from mmdet_diou.annotations.forms import Annotations, Problem, box_areas
 from mmdet_diou.annotations.layout import Layout, SplitReader
 from mmdet_diou.annotations.pairing import Item, image_folders, pair
 from mmdet_diou.annotations.per_image import Entries
-from mmdet_diou.annotations.places import split_role
+from mmdet_diou.annotations.places import role_of
 from mmdet_diou.annotations.reading import BadFile, read_each
 
 
@@ -52,7 +51,7 @@ class _Reader:
     @cached_property
     def _classes(self) -> dict[str, tuple[int, str]]:
         """Each class with its number and its file. The training split's list sets the order."""
-        by_role = sorted(self._lists, key=lambda f: split_role(os.path.basename(f)) != "train")
+        by_role = sorted(self._lists, key=lambda f: role_of(self._tree.parts(f)) != "train")
         lists = {self._lists[f].file: self._lists[f].names for f in by_role} or dict([self._seen])
         classes: dict[str, tuple[int, str]] = {}
         for position, (file, names) in enumerate(lists.items()):
@@ -129,19 +128,19 @@ class _Reader:
 
 
 def _find(tree: Tree, file: str | None) -> Layout | None:
+    """``file`` is a description, or one list of images."""
     is_list = file is not None and not file.lower().endswith(SUFFIXES)
     description = read_description(tree, file) if file and not is_list else find_description(tree)
-    locator = description or Description(os.path.join(tree.root, ""))
     if file and is_list:
         sources, unused = {Path(file).stem: [file]}, list[Problem]()
     else:
-        sources, unused = splits.locate_sources(tree, locator)
+        sources, unused = splits.locate_sources(tree, description) if description else ({}, [])
     # A YAML that is given by itself may lie among anything, so only what it names is searched.
-    whole = [tree.root] if is_list or not (file and sources) else []
-    named = (
-        f for paths in sources.values() for p in paths for f in splits.folders_of(tree, locator, p)
-    )
-    tops = whole + [folder for folder in named if not (whole and is_inside(folder, tree.root))]
+    is_whole = is_list or not (file and sources)
+    tops = [tree.root] if is_whole else []
+    for source in chain.from_iterable(sources.values()):
+        named = splits.folders_of(tree, description, source)
+        tops += [folder for folder in named if not (is_whole and is_inside(folder, tree.root))]
     texts = tree.files(".txt", *tops) if tops else {}
     images = image_folders(tree, *tops) if texts else {}
     files, predictions = splits.label_files(tree, texts, images, description is not None)
@@ -151,30 +150,28 @@ def _find(tree: Tree, file: str | None) -> Layout | None:
     items, spare = splits.share_labels(items, spare)
     paths = [item.source for item in items]
     if not (count := sum(bool(item.image) for item in items)):
-        cure = "Give the folder that holds both images/ and labels/."
         cause = "is a YOLO label file, whose boxes are fractions of an image, but none was found."
-        raise BadFile(paths[0], f"{cause} {cure}")
+        raise BadFile(paths[0], f"{cause} Give the folder that holds both images/ and labels/.")
 
-    may_search = bool(whole) or not (description and (description.names or description.names_file))
-    lists, differing = class_lists(tree, description, list(files), may_search)
+    is_named = description and (description.names or description.names_file)
+    lists, differing = class_lists(tree, description, list(files), is_whole or not is_named)
     reader = _Reader(tree, paths, lists, bool(description and description.has_keypoints))
     per_image.name_items(tree, items + spare, reader.classes_in)
-    division = splits.divide(tree, items, spare, sources)
+    division = splits.divide(tree, items, spare, sources, is_given=file is not None)
     if not is_list:
         lonely = (item for item in items if not item.image)
         unused += per_image.unused_by_folder(lonely, "no image has its name")
         unused += [*division.unused, *predictions, *strays, *differing]
-    readers = {}
+    # Ultralytics needs a val, so sets that have none name their training images again.
     trained = set(division.splits.get("train", ()))
-    for name, entries in division.splits.items():
-        # Ultralytics needs a val, so sets that have none name their training images again.
-        is_repeat = name != "train" and bool(trained) and set(entries) == trained
-        if is_repeat:
-            message = f"{name} has the very images of train, so it is not used."
-            unused.append(Problem(description.file if description else tree.root, message, False))
-        readers[name] = SplitReader(
-            partial(reader.read, entries), reader.class_files, False, is_repeat
-        )
+    repeats = [n for n, own in division.splits.items() if n != "train" and set(own) == trained]
+    for name in repeats if trained else ():
+        message = f"{name} has the very images of train, so it is not used."
+        unused.append(Problem(description.file if description else tree.root, message, fatal=False))
+    readers = {
+        name: SplitReader(partial(reader.read, own), reader.class_files, is_extra=name in repeats)
+        for name, own in division.splits.items()
+    }
     return Layout("yolo", readers, paths, lambda: count, unused)
 
 

@@ -10,10 +10,10 @@ from mmdet_diou.annotations.folders import Tree, is_inside
 from mmdet_diou.annotations.formats.yolo.description import Description
 from mmdet_diou.annotations.forms import Problem
 from mmdet_diou.annotations.layout import not_used
-from mmdet_diou.annotations.reading import BadFile, clean_name, read_json, read_lines, read_start
+from mmdet_diou.annotations.reading import BadFile, clean_name, read_json, read_start, read_text
 
 # Of two in one folder, the earlier is read. Label Studio's notes.json has the true numbers.
-_LISTS = ("notes.json", ".names", "classes.txt", "_darknet.labels", "labels.txt", "labelmap.txt")
+_LISTS = ("notes.json", ".names", "classes.txt", "_darknet.labels", "labels.txt")
 
 
 class ClassList(NamedTuple):
@@ -40,8 +40,12 @@ def _read(tree: Tree, path: str) -> ClassList:
         notes = read_json(path, _Notes, "Label Studio's notes.json")
         names = dict(sorted((item.id, clean_name(item.name)) for item in notes.categories))
     else:
-        # As in Darknet, a blank line names no class.
-        names = dict(enumerate(filter(None, map(clean_name, read_lines(path)))))
+        lines = list(map(clean_name, read_text(path).strip().splitlines()))
+        # Some tools give a blank line a number and some do not. Double spacing leaves no doubt.
+        if not all(lines) and any(lines[1::2]):
+            cause = f"has a blank line after {lines[lines.index('') - 1]!r}"
+            raise BadFile(path, f"{cause}, so the later classes' numbers are in doubt. Delete it.")
+        names = dict(enumerate(filter(None, lines)))
     return _class_list(path, names)
 
 

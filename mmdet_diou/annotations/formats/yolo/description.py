@@ -75,8 +75,8 @@ def _is_description(text: str) -> bool:
 def read_description(tree: Tree, path: str) -> Description:
     tree.watch([path])
     text = read_text(path, MAX_DESCRIPTION_BYTES)
-    keys = _darknet_keys(text) if path.lower().endswith(".data") else _yaml_keys(path, text)
-    keys = {key: value for key, value in keys.items() if value not in _NOTHING}
+    written = _darknet_keys(text) if path.lower().endswith(".data") else _yaml_keys(path, text)
+    keys: dict[str, Any] = {key: value for key, value in written.items() if value not in _NOTHING}
     description = Description(path, has_keypoints="kpt_shape" in keys)
     if isinstance(keys.get("names"), str):
         description.names_file = keys["names"]

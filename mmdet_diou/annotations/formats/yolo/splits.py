@@ -36,7 +36,7 @@ def locate_sources(
     return dict(sources), absent
 
 
-def folders_of(tree: Tree, description: Description, source: str) -> list[str]:
+def folders_of(tree: Tree, description: Description | None, source: str) -> list[str]:
     """Those in which a split's folder or list has its images and their labels."""
     folders = [source]
     if not os.path.isdir(source):
@@ -44,8 +44,9 @@ def folders_of(tree: Tree, description: Description, source: str) -> list[str]:
         written = {
             line.strip().replace("\\", "/").rpartition("/")[0] for line in read_lines(source)
         }
-        beside = replace(description, file=source, base="")
-        found = (beside.locate(tree, text) or description.locate(tree, text) for text in written)
+        # A line starts from its list, or from where the description's paths do.
+        bases = [Description(source), description or Description(os.path.join(tree.root, ""))]
+        found = (bases[0].locate(tree, text) or bases[1].locate(tree, text) for text in written)
         folders = sorted(filter(None, found))
     twins = []
     for folder in folders:
@@ -104,9 +105,12 @@ def share_labels(items: list[Item], spare: list[Item]) -> tuple[list[Item], list
 
 
 def divide(
-    tree: Tree, items: list[Item], spare: list[Item], sources: dict[str, list[str]]
+    tree: Tree, items: list[Item], spare: list[Item], sources: dict[str, list[str]], is_given: bool
 ) -> Division:
-    """An image with no label file has no object, if it lies among those that have one."""
+    """An image with no label file has no object, if it lies among those that have one.
+
+    ``is_given`` says that the user named the file of the ``sources``, and means no other split.
+    """
 
     def image_home(folder: str) -> tuple[str, ...] | None:
         parts = tree.parts(folder)
@@ -136,6 +140,8 @@ def divide(
                 entries += [item for item in everything if is_inside(item.image or "", path)]
             else:
                 entries += index.read(path)
+    if is_given:
+        return division
     # A split that the description leaves out is still named by its folder.
     taken = {entry for entries in division.splits.values() for entry in entries}
     for item in members:

@@ -1,3 +1,0 @@
-from mmdet_diou.annotations.names import id_order
-
-__all__ = ["id_order"]
