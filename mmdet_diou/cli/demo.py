@@ -6,18 +6,26 @@ from typing import Annotated
 import typer
 
 from mmdet_diou.cli.ablate import run_study
+from mmdet_diou.cli.options import Device
+
+# Many test images are cheap, and narrow the intervals more than further seeds would.
+_TRAIN_IMAGES, _TEST_IMAGES = 640, 512
+_OPTIONS = {"train_cfg.max_epochs": 5, "train_cfg.val_interval": 5}
 
 
 def demo(
     work_dir: Annotated[Path, typer.Option(help="Where the images, runs and report go.")] = Path(
         "work_dirs/demo"
     ),
+    device: Device = "auto",
 ) -> None:
-    """Generate images, train YOLOv3 with each of the five losses, and compare them."""
+    """Generate images, train SSD with each of the five losses and three seeds, and compare them."""
     from mmdet_diou.datasets.shapes import generate
+    from mmdet_diou.output import OutputFolder
 
-    data = work_dir / "shapes"
-    if not (data / "ImageSets" / "Main" / "test.txt").exists():  # written last
-        generate(data)
-    options = {"train_cfg.max_epochs": 10}
-    run_study("yolov3_mini", data, work_dir / "study", seeds=2, options=options)
+    with OutputFolder(work_dir, "demo", ["coloured_shapes/"], option="--work-dir") as folder:
+        data = folder.path / "coloured_shapes"
+        if not (data / "ImageSets" / "Main" / "test.txt").exists():  # written last
+            generate(data, _TRAIN_IMAGES, _TEST_IMAGES)
+    # VOC's eleven points would add steps of their own to every score.
+    run_study("ssd_mini", data, work_dir / "ssd", protocol="coco", options=_OPTIONS, device=device)
