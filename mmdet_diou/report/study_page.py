@@ -1,42 +1,31 @@
-"""``report.html``: one file that needs no network and no script."""
+"""A study's ``report.html``."""
 
-import base64
 from pathlib import Path
 
-import jinja2
-
-from mmdet_diou.report import study_pictures, study_tables
-from mmdet_diou.report.study_charts import Charts, History
+from mmdet_diou.evaluation import ERROR_TYPES
+from mmdet_diou.report import pages, study_pictures, study_tables
+from mmdet_diou.report.study_charts import Chart, History
 from mmdet_diou.report.study_verdict import cautions, verdict
 from mmdet_diou.study.results import Study
 
 
-def render_page(study: Study) -> str:
-    plan, results, truth = study.plan, study.results, study.truth
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["svg"] = lambda text: _data_uri("image/svg+xml", text.encode())
-    environment.filters["jpeg"] = lambda content: _data_uri("image/jpeg", content)
+def render_page(study: Study, charts: dict[str, Chart]) -> str:
+    plan, results = study.plan, study.results
     pictures = study_pictures.Pictures(study)
     made_with = (
         ", ".join([*(" ".join(item) for item in run["versions"].items()), run["device"]])
         for run in results["runs"]
     )
-    return environment.get_template("study_page.html").render(
+    return pages.render(
+        "study.html",
         plan=plan,
         results=results,
         data_name=Path(plan.data).name if plan.data else None,
-        truth=truth,
         verdict=verdict(results),
         cautions=cautions(results),
         tables=study_tables,
-        charts=Charts(results),
-        histories=_histories(study),
+        charts=charts,
+        error_types=ERROR_TYPES,
         gallery=pictures.losses_side_by_side(),
         nms_gallery=pictures.nms_side_by_side(),
         score_threshold=study_pictures.SCORE_THRESHOLD,
@@ -44,7 +33,7 @@ def render_page(study: Study) -> str:
     )
 
 
-def _histories(study: Study) -> dict[str, list[History]]:
+def scored_epochs(study: Study) -> dict[str, list[History]]:
     histories: dict[str, list[History]] = {}
     for row in study.plan.trained_rows:
         for run in study.finished(row):
@@ -52,7 +41,3 @@ def _histories(study: Study) -> dict[str, list[History]]:
             if scored := [entry for entry in epochs if entry.get("AP") is not None]:
                 histories.setdefault(row.name, []).append(scored)
     return histories
-
-
-def _data_uri(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,15 +1,16 @@
 """A study's results as tables, in percent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from mmdet_diou.evaluation import ERROR_TYPES
+from mmdet_diou.evaluation.sentences import points
+from mmdet_diou.report import latex
 from mmdet_diou.report.tables import Row, Table
 from mmdet_diou.study.results import SIZE_FIGURES, Record
 
 NO_VALUE = "–"
-
-
-def row_label(row: Record) -> str:
-    return row["label"]
+_GAP_COLUMNS = ("difference", "interval_low", "interval_high", "verdict")
 
 
 def figure_label(key: str) -> str:
@@ -26,71 +27,114 @@ def score_tables(results: Record) -> list[Table]:
     for key in results["figures"]:
         what = "with GIoU as the metric " if key.endswith("_giou") else ""
         groups.setdefault("by object size " if key in SIZE_FIGURES else what, []).append(key)
-    seeds = len(results["seeds"])
-    over = f"mean ± s.d. over {seeds} seeds" if seeds > 1 else "one seed"
+    fewest, *_, most = sorted(2 * [row["planned_seeds"] for row in results["summary"]])
+    seeds = f"{fewest} to {most}" if fewest < most else most
+    over = f"mean ± s.d. over {seeds} seeds" if most > 1 else "one seed"
     protocol = results["protocol"] + " with +1 pixel" * results["plus_one"]
     return [
         Table(
-            f"Scores {what}in percent ({protocol}; {over})",
+            f"Scores {what}in percent ({protocol}; {over}), the highest mean in bold",
             ["Loss", "Weight", *map(figure_label, keys)],
             [line for row in results["summary"] for line in _score_rows(results, row, keys)],
+            _key(results, f"scores {what}"),
         )
         for what, keys in groups.items()
     ]
 
 
 def comparison_table(results: Record) -> Table:
-    rows = [
-        Row(
+    what = f"Gaps in {figure_label(results['verdict_on'])}, in points"
+    return _gap_table(results, what, "gaps", lambda comparison: comparison)
+
+
+def localisation_table(results: Record) -> Table:
+    what = "Localisation: gaps in the mean overlap of the objects that both rows find, in points"
+    return _gap_table(results, what, "localisation", lambda comparison: comparison["localisation"])
+
+
+def _gap_table(results: Record, title: str, key: str, gap_of: Callable[[Record], Record]) -> Table:
+    rows = []
+    for comparison in results["comparisons"]:
+        gap = gap_of(comparison)
+        interval = " to ".join(map(_points, gap["interval"] or [None]))
+        cells = [_points(gap["mean"]), interval, gap["verdict"] or "no verdict"]
+        sides = [_summary_of(results, each) for each in (comparison, comparison["against"])]
+        tex = " $-$ ".join(tex_of(row) or latex.text(row["label"]) for row in sides)
+        rows.append(Row([comparison_label(comparison), *cells], tex=tex))
+    return Table(title, ["Comparison", "Gap", "95% interval", "Verdict"], rows, _key(results, key))
+
+
+def _points(fraction: float | None) -> str:
+    return NO_VALUE if fraction is None else points(fraction).replace("-", "−")
+
+
+def _summary_of(results: Record, named: Record) -> Record:
+    return next(row for row in results["summary"] if row["row"] == named["row"])
+
+
+def _key(results: Record, table: str) -> str:
+    return f"{results['study']} {Path(results['data'] or '').name} {table}"
+
+
+def error_tables(results: Record) -> list[Table]:
+    """TIDE, the stricter threshold first: it says more about a box loss."""
+    analysed = [row for row in results["summary"] if row["errors"]]
+    return [
+        Table(
+            f"AP at {threshold} that is gained by fixing one kind of error, in points",
+            ["Loss", *map(str.capitalize, ERROR_TYPES)],
             [
-                comparison_label(comparison),
-                percent(comparison["mean"], "+"),
-                " to ".join(percent(end, "+") for end in comparison["interval"] or [None]),
-                comparison["verdict"] or "no verdict",
-            ]
+                Row(
+                    [row["label"], *(percent(row["errors"][threshold][e]) for e in ERROR_TYPES)],
+                    tex=tex_of(row),
+                )
+                for row in analysed
+            ],
+            _key(results, f"errors {threshold}"),
         )
-        for comparison in results["comparisons"]
+        for threshold in (sorted(analysed[0]["errors"], reverse=True) if analysed else ())
     ]
-    return Table(
-        f"Paired differences in {figure_label(results['verdict_on'])}, in points",
-        ["Comparison", "Difference", "95% interval", "Verdict"],
-        rows,
-    )
 
 
 def comparison_label(comparison: Record) -> str:
-    return f"{row_label(comparison)} − {row_label(comparison['against'])}"
+    return f"{comparison['label']} − {comparison['against']['label']}"
 
 
 def class_table(results: Record) -> Table:
     return Table(
         "AP by class in percent (mean over seeds)",
-        ["Class", *map(row_label, results["summary"])],
+        ["Class", *(row["label"] for row in results["summary"])],
         [Row([name, *map(percent, scores)]) for name, scores in _by_class(results).items()],
+        _key(results, "classes"),
     )
 
 
-def weight_sweep_table(results: Record) -> Table:
+def tuning_table(results: Record) -> Table:
+    keys = list({key: None for point in results["tuning"] for key in point["tuned"]})
     rows = [
         Row(
             [
-                row_label(point),
-                f"{point['weight']:g}",
+                point["label"],
+                *(_value(point["tuned"].get(key, "")) for key in keys),
                 *(percent(point[key]) for key in ("AP", "AP50", "AP75")),
                 "yes" if point["chosen"] else "",
             ]
         )
-        for point in results["weight_sweep"]
+        for point in results["tuning"]
     ]
-    header = ["Loss", "Weight", "AP", "AP50", "AP75", "Used"]
-    return Table("Weight sweep on validation data, in percent", header, rows)
+    header = ["Loss", *keys, "AP", "AP50", "AP75", "Used"]
+    return Table("Tuning on validation data, in percent", header, rows, _key(results, "tuning"))
+
+
+def _value(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def nms_sweep_table(results: Record) -> Table:
     rows = [
         Row(
             [
-                row_label(point),
+                point["label"],
                 f"{point['iou_threshold']:g}",
                 *(percent(point[key]) for key in ("AP", "AP50", "AP75")),
             ]
@@ -98,32 +142,26 @@ def nms_sweep_table(results: Record) -> Table:
         for point in results["nms_sweep"]
         if point["AP"] is not None
     ]
-    return Table(
-        "NMS threshold sweep, in percent", ["Row", "Threshold", "AP", "AP50", "AP75"], rows
-    )
+    header = ["Row", "Threshold", "AP", "AP50", "AP75"]
+    return Table("NMS threshold sweep, in percent", header, rows, _key(results, "nms"))
 
 
 def main_tables(results: Record) -> list[Table]:
     """Those that have something to show."""
     scores = score_tables(results) if results["runs"] else []
-    tables = [*scores, comparison_table(results)]
-    tables += [weight_sweep_table(results), nms_sweep_table(results)]
+    tables = [*scores, comparison_table(results), localisation_table(results)]
+    tables += [tuning_table(results), nms_sweep_table(results)]
     return [table for table in tables if table.rows]
 
 
 def summary_sheet(results: Record) -> list[Sequence[str | float | None]]:
     """The papers' table as numbers for a spreadsheet, a line for each row."""
-    baseline = results["summary"][0]
-    from_baseline = {
-        comparison["row"]: comparison
-        for comparison in results["comparisons"]
-        if comparison["against"]["row"] == baseline["row"]
-    }
+    baseline, from_baseline = results["summary"][0], against_baseline(results)
     header = ["loss", "nms", "weight", "seeds"]
     for key in results["figures"]:
         header += [key, f"{key}_std", f"{key}_relative_improvement"]
     sheet: list[Sequence[str | float | None]] = [
-        [*header, "difference", "interval_low", "interval_high", "verdict"]
+        [*header, *_GAP_COLUMNS, *(f"localisation_{name}" for name in _GAP_COLUMNS), "row"]
     ]
     for row in results["summary"]:
         fractions = []
@@ -131,15 +169,45 @@ def summary_sheet(results: Record) -> list[Sequence[str | float | None]]:
             score = row[key] or {"mean": None, "std": None}
             fractions += [score["mean"], score["std"], _relative(row, baseline, key)]
         comparison = from_baseline.get(row["row"], {})
-        fractions += [comparison.get("mean"), *(comparison.get("interval") or (None, None))]
+        gaps = [*_gap_cells(comparison), *_gap_cells(comparison.get("localisation", {}))]
         identity = [row["loss"], row["nms"], row["weight"], len(row["seeds"])]
-        sheet.append([*identity, *map(_in_percent, fractions), comparison.get("verdict")])
+        sheet.append([*identity, *map(_in_percent, fractions), *gaps, row["row"]])
     return sheet
+
+
+def _gap_cells(gap: Record) -> list[str | float | None]:
+    fractions = [gap.get("mean"), *(gap.get("interval") or (None, None))]
+    return [*map(_in_percent, fractions), gap.get("verdict")]
+
+
+def against_baseline(results: Record) -> dict[str, Record]:
+    """Each row's comparison with the first row, by its name."""
+    baseline = results["summary"][0]["row"]
+    return {
+        each["row"]: each for each in results["comparisons"] if each["against"]["row"] == baseline
+    }
+
+
+def tex_of(row: Record) -> str | None:
+    """The user's own LaTeX for the row or, for a row that is derived from it, for its loss."""
+    if row["tex"] or not row["loss_tex"]:
+        return row["tex"]
+    return row["loss_tex"] + latex.text(row["label"].removeprefix(row["loss_label"]))
+
+
+def is_best(results: Record, row: Record, key: str) -> bool:
+    """Of the rows that are finished, as far as the printed digits tell them apart."""
+    means = {
+        each["row"]: round(each[key]["mean"], 4)
+        for each in results["summary"]
+        if each[key] and len(each["seeds"]) == each["planned_seeds"]
+    }
+    return len(means) > 1 and means.get(row["row"]) == max(means.values())
 
 
 def class_sheet(results: Record) -> list[Sequence[str | float | None]]:
     return [
-        ["class", *map(row_label, results["summary"])],
+        ["class", *(row["label"] for row in results["summary"])],
         *([name, *map(_in_percent, scores)] for name, scores in _by_class(results).items()),
     ]
 
@@ -161,13 +229,14 @@ def _relative(row: Record, baseline: Record, key: str) -> float | None:
 
 
 def _score_rows(results: Record, row: Record, keys: Sequence[str]) -> list[Row]:
-    label, done, planned = row_label(row), len(row["seeds"]), row["planned_seeds"]
+    label, done, planned = row["label"], len(row["seeds"]), row["planned_seeds"]
     failed = any(run["loss"] == row["loss"] and not run["tuning"] for run in results["failed"])
-    if done < planned:
-        label += f" [{done} of {planned} seeds]" if done else ""
+    progress = f" [{done} of {planned} seeds]" if 0 < done < planned else ""
     absent = NO_VALUE if done else "failed" if failed else "not run"
-    cells = [_with_spread(row[key]) if row[key] else absent for key in keys]
-    rows = [Row([label, f"{row['weight']:g}", *cells])]
+    cells = [with_spread(row[key]) if row[key] else absent for key in keys]
+    best = [place for place, key in enumerate(keys, 2) if is_best(results, row, key)]
+    tex = (own := tex_of(row)) and own + latex.text(progress)
+    rows = [Row([label + progress, f"{row['weight']:g}", *cells], best=best, tex=tex)]
     gains = [_relative(row, results["summary"][0], key) for key in keys]
     if any(gain is not None for gain in gains):
         cells = [NO_VALUE if gain is None else f"{percent(gain, '+')}%" for gain in gains]
@@ -183,6 +252,6 @@ def _score_rows(results: Record, row: Record, keys: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _with_spread(score: Record) -> str:
+def with_spread(score: Record) -> str:
     spread = "" if score["std"] is None else f" ± {percent(score['std'])}"
     return percent(score["mean"]) + spread

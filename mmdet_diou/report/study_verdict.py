@@ -1,6 +1,7 @@
 """A study's results in plain words."""
 
-from mmdet_diou.report.study_tables import row_label
+import re
+
 from mmdet_diou.study.results import Record
 
 _UNLEARNT_AP50 = 0.25
@@ -10,13 +11,17 @@ def verdict(results: Record) -> list[str]:
     """The answer, its most important sentence first."""
     if not results["runs"]:
         return ["No run has been scored on the reported split."]
-    return [results["answer"]]
+    return lead_and_rest(results["answer"])
+
+
+def lead_and_rest(answer: str) -> list[str]:
+    return re.split(r"(?<=\.) ", answer, maxsplit=1)
 
 
 def cautions(results: Record) -> list[str]:
     """What a reader should know before relying on the verdict."""
     notes = [
-        f"Failed: {row_label(run)}, weight {run['weight']:g}, seed {run['seed']}"
+        f"Failed: {run['label']}, weight {run['weight']:g}, seed {run['seed']}"
         f"{' of the sweep' if run['tuning'] else ''}. {run['cause']}"
         for run in results["failed"]
     ]
@@ -27,19 +32,27 @@ def cautions(results: Record) -> list[str]:
     if runs and max(run["AP50"] for run in runs) < _UNLEARNT_AP50:
         notes.append(
             f"No run reached an AP50 of {_UNLEARNT_AP50:.0%}, so this says little about the "
-            "losses. Train for longer; photographs need a _small study rather than a _mini one."
+            "losses. Train for longer; photographs need a _small study, not a _mini one."
         )
     if any(
         (run["versions"], run["device"]) != (runs[0]["versions"], runs[0]["device"]) for run in runs
     ):
         notes.append("The runs were not all made with the same package versions and device.")
-    for row in {row["loss"]: row for row in results["summary"] if row["seeds"]}.values():
-        swept = [
-            point["weight"] for point in results["weight_sweep"] if point["loss"] == row["loss"]
-        ]
-        if len(swept) > 1 and row["weight"] in (min(swept), max(swept)):
-            notes.append(
-                f"The weight of {row['loss_label']}, {row['weight']:g}, is at an "
-                "end of its sweep: a better one may lie beyond."
-            )
-    return notes
+    return [*notes, *_at_an_end(results["tuning"])]
+
+
+def _at_an_end(trials: list[Record]) -> list[str]:
+    ends: dict[str, list[str]] = {}
+    for chosen in (trial for trial in trials if trial["chosen"]):
+        for key, value in chosen["tuned"].items():
+            tried = {
+                str(t["tuned"][key]): t["tuned"][key] for t in trials if t["row"] == chosen["row"]
+            }
+            is_range = len(tried) > 1 and all(type(v) in (int, float) for v in tried.values())
+            if is_range and value in (min(tried.values()), max(tried.values())):
+                ends.setdefault(key, []).append(f"{chosen['label']} ({value:g})")
+    return [
+        f"The tuned {key} is at an end of its sweep, so a better one may lie beyond: "
+        f"{', '.join(rows)}."
+        for key, rows in ends.items()
+    ]

@@ -1,37 +1,22 @@
-"""A table of text cells, written for a terminal, Markdown, LaTeX or CSV. Cells are never markup."""
+"""A table of text cells, written for a terminal, Markdown or CSV. Cells are never markup."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # Braces keep a row's first character from being read as an argument of the `\\` before it.
-        **{character: f"{{{character}}}" for character in "[]*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "−": "$-$",
-        "–": "--",
-    }
-)
-
 
 @dataclass(frozen=True)
 class Row:
     cells: Sequence[str]
     minor: bool = False  # says more about the row above
+    best: Collection[int] = ()  # the cells to set in bold
+    tex: str | None = None  # LaTeX for the first cell
 
 
 @dataclass(frozen=True)
@@ -39,68 +24,56 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Row]
+    key: str = "table"  # for LaTeX's label
+    groups: Sequence[str] = ()  # headings over equal runs of the columns after the first
+
+    @property
+    def flat_header(self) -> list[str]:
+        """For a format that has one line of headings."""
+        first, *rest = self.header
+        if not self.groups:
+            return [first, *rest]
+        span = len(rest) // len(self.groups)
+        return [first, *(f"{self.groups[n // span]}: {name}" for n, name in enumerate(rest))]
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
 def to_rich(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, name in enumerate(table.header):
+    for index, name in enumerate(table.flat_header):
         drawn.add_column(
-            Text(_one_line(name)), justify="right" if index else "left", overflow="fold"
+            Text(one_line(name)), justify="right" if index else "left", overflow="fold"
         )
     for row in table.rows:
-        first, *rest = map(_one_line, row.cells)
-        cells = ["  " * row.minor + first, *rest]
-        drawn.add_row(*map(Text, cells), style="dim" if row.minor else None)
+        first, *rest = map(one_line, row.cells)
+        cells = enumerate(["  " * row.minor + first, *rest])
+        texts = (Text(cell, "bold" * (place in row.best)) for place, cell in cells)
+        drawn.add_row(*texts, style="dim" if row.minor else None)
     return drawn
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>&|~$#])", r"\\\1", _one_line(text))
+    return re.sub(r"([\\`*_\[\]<>&|~$#])", r"\\\1", one_line(text))
 
 
 def to_markdown(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    def cell(text: str, minor: bool) -> str:
-        return f"*{markdown_text(text)}*" if minor and text else markdown_text(text)
+    def cells(row: Row) -> Iterable[str]:
+        for place, text in enumerate(row.cells):
+            stars = "*" * (2 if place in row.best else row.minor) if text else ""
+            yield stars + markdown_text(text) + stars
 
     return "\n".join(
         [
             f"**{markdown_text(table.title)}**\n",
-            line(map(markdown_text, table.header)),
+            line(map(markdown_text, table.flat_header)),
             line([":--", *["--:"] * (len(table.header) - 1)]),
-            *(line(cell(text, row.minor) for text in row.cells) for row in table.rows),
-        ]
-    )
-
-
-def to_latex(table: Table) -> str:
-    """A ``table`` float that needs no package."""
-
-    def text(cell: str) -> str:
-        return _one_line(cell).translate(_LATEX)
-
-    def line(cells: Sequence[str], minor: bool = False) -> str:
-        return r"\quad " * minor + " & ".join(map(text, cells)) + r" \\"
-
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{text(table.title)}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            r"\hline",
-            line(table.header),
-            r"\hline",
-            *(line(row.cells, row.minor) for row in table.rows),
-            r"\hline",
-            r"\end{tabular}",
-            r"\end{table}",
+            *(line(cells(row)) for row in table.rows),
         ]
     )
 

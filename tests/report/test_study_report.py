@@ -14,8 +14,11 @@ from PIL import Image
 
 from mmdet_diou.cli.report import report as print_report
 from mmdet_diou.datasets.shapes import generate
-from mmdet_diou.report.study_report import write_report
+from mmdet_diou.errors import UserError
+from mmdet_diou.report import latex
+from mmdet_diou.report.study_report import report, write_report
 from mmdet_diou.report.study_verdict import verdict
+from mmdet_diou.report.tables import Row, Table
 from mmdet_diou.study.job import Failure
 from mmdet_diou.study.results import load_study
 from tests.study.support import Pretend, run_study
@@ -95,14 +98,15 @@ def test_json_holds_the_runs_and_keeps_the_sweeps_apart(results):
 
 
 def test_the_verdict_says_each_outcome(results):
-    assert verdict(results) == [results["answer"]]
-    assert "CIoU" in results["answer"]
+    lead, rest = verdict(results)
+    assert lead.startswith("Use CIoU") and lead.endswith(").")
+    assert f"{lead} {rest}" == results["answer"]
 
 
 def test_every_format_has_the_same_figures(study, results, page, capsys):
     ours, baseline = mean_ap(results, "ciou"), mean_ap(results, "mse")
     gain = 100 * (ours / baseline - 1)
-    print_report(study)
+    print_report([study])
     texts = [capsys.readouterr().out, page.text_content()]
     texts += [(study / name).read_text("utf-8") for name in ("results.md", "results.tex")]
     for text in texts:
@@ -124,22 +128,90 @@ def test_names_stay_text(study, page):
         assert {MARKUP, FORMULA, OWN_LOSS} <= cells
         assert not list(document.iter("b", "i"))
     assert {MARKUP, f"'{FORMULA}"} <= {row["class"] for row in read_csv(study / "per_class.csv")}
-    latex = (study / "results.tex").read_text("utf-8")
-    assert r"\textless{}b\textgreater{}\&\_\% & " in latex
-    assert latex.isascii()
+    source = (study / "results.tex").read_text("utf-8")
+    assert r"\textless{}b\textgreater{}\&\_\% & " in source
+    assert source.isascii()
+
+
+@pytest.fixture(scope="module")
+def joined(study, data, tmp_path_factory):
+    """With a second detector, in which CIoU loses and a row has a TeX name."""
+    place = tmp_path_factory.mktemp("joined")
+    (place / "other.py").write_text(
+        'base = "ssd_mse_mini"\nlosses = ["mse", "ciou", "giou"]\ntex = dict(ciou=r"$L_{CIoU}$")'
+    )
+    launcher = Pretend(lambda run: 8.0 if run.training.loss == "ciou" else 1.0)
+    run_study(launcher, study=place / "other.py", data=data, work_dir=place / "ssd")
+    return report(study, place / "ssd", out=place / "both")
+
+
+def test_a_joined_table_has_each_studys_figures_and_verdicts(joined, results):
+    rows = {row["row"]: row["verdicts"] for row in joined.results["rows"]}
+    assert rows["ciou"] == {"mine": "better", "other": "worse"}
+    assert list(rows["giou"]) == ["other"]
+    assert joined.results["answer"].startswith("No row is shown to beat the baseline in both")
+    lines = (joined.folder / "results.tex").read_text("utf-8").splitlines()
+    (ciou,) = (line for line in lines if line.startswith("$L_{CIoU}$ &"))
+    cells = ciou.split(" & ")
+    assert cells[1].startswith(rf"\textbf{{$\uparrow$ {100 * mean_ap(results, 'ciou'):.2f}")
+    assert "downarrow" in cells[3] and "textbf" not in cells[3]
+    assert any(line.startswith("$L_{CIoU}$ (D) &") for line in lines)
+    assert {r"\label{tab:studies}", r"\toprule"} <= set(lines)
+    sheet = read_csv(joined.folder / "results.csv")
+    assert [line["study"] for line in sheet] == ["mine"] * 5 + ["other"] * 4
+    page = html.fromstring((joined.folder / "report.html").read_text("utf-8"))
+    assert OWN_LOSS in page.text_content() and not list(page.iter("b", "i"))
+
+
+def test_a_report_replaces_no_file_but_its_own(joined, study, tmp_path):
+    other = joined.folder.parent / "ssd"
+    (tmp_path / "results.tex").write_text("mine")
+    for out, cause in ((tmp_path, "would overwrite"), (study, "holds a study")):
+        with pytest.raises(UserError, match=cause):
+            report(study, other, out=out)
+    assert (tmp_path / "results.tex").read_text() == "mine"
+    with pytest.raises(UserError, match="named twice"):
+        report(study, study, out=tmp_path / "new")
+
+
+def test_figures_are_also_saved_for_a_paper(study):
+    names = ["by_epoch", "by_threshold", "intervals", "localisation", "nms_sweep", "tuned_1"]
+    files = sorted((study / "figures").iterdir())
+    assert [file.name for file in files] == [f"{name}.pdf" for name in names]
+    for content in (file.read_bytes() for file in files):
+        assert content.startswith(b"%PDF") and b"/Type3" not in content
+
+
+def test_a_varied_key_gets_rows_and_a_curve(data, tmp_path):
+    vary = {"optim_wrapper.optimizer.lr": [0.001, 0.01]}
+    run_study(Pretend(), data=data, work_dir=tmp_path, losses=["mse"], seeds=2, vary=vary)
+    report(tmp_path)
+    assert (tmp_path / "figures/varied_1.pdf").is_file()
+    assert len({line["row"] for line in read_csv(tmp_path / "results.csv")}) == 2
+
+
+def test_a_table_too_wide_for_a_page_is_cut_between_its_groups():
+    header = ["Loss", *["AP", "AP75"] * 4]
+    table = Table("T", header, [Row(["α-CIoU", *["50.28 ± 0.91"] * 8])], "k", list("abcd"))
+    source = latex.to_latex(table)
+    assert source.count(r"$\alpha$-CIoU") == source.count(r"\begin{table}") == 2
+    assert source.count("50.28") == 8 and source.count("multicolumn{2}") == 4
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_latex_compiles_without_a_package(study, tmp_path):
-    shutil.copy(study / "results.tex", tmp_path)
-    source = r"\documentclass{article}\begin{document}\input{results}\end{document}"
+def test_latex_compiles_with_booktabs_alone_and_fits_the_page(study, joined, tmp_path):
+    for name, folder in (("one", study), ("both", joined.folder)):
+        shutil.copy(folder / "results.tex", tmp_path / f"{name}.tex")
+    source = r"\documentclass{article}\usepackage{booktabs}"
+    source += r"\begin{document}\input{one}\input{both}\end{document}"
     done = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout
+    assert b"Overfull" not in done.stdout and b"multiply" not in done.stdout
 
 
 def test_the_page_is_whole_and_stands_alone(page):
     assert page.xpath("//*[@id]/@id") == [
-        *("verdict", "scores", "intervals", "curves", "weight-sweep", "nms-sweep"),
+        *("verdict", "intervals", "scores", "why", "tuning", "nms-sweep"),
         *("pictures", "nms-pictures", "repeat"),
     ]
     assert not page.xpath("//script | //link | //*[@href]")
@@ -149,7 +221,7 @@ def test_the_page_is_whole_and_stands_alone(page):
         content = io.BytesIO(base64.b64decode(content))
         etree.parse(content) if "svg" in kind else Image.open(content).load()
         kinds.append(kind)
-    assert kinds.count("data:image/svg+xml") == 5
+    assert kinds.count("data:image/svg+xml") == 6
     # Three images under the truth and four losses, and three pairs for NMS.
     assert kinds.count("data:image/jpeg") == 3 * 5 + 3
 
@@ -159,7 +231,7 @@ def test_one_seed_and_a_failure_are_said_plainly(data, tmp_path, capsys):
         failure=lambda run: Failure("NaN [/x]") if run.training.loss == "iou" else None
     )
     run_study(launcher, data=data, work_dir=tmp_path, losses=["mse", "iou", "giou"], seeds=1)
-    print_report(tmp_path)
+    print_report([tmp_path])
     said = capsys.readouterr().out
     assert "NaN [/x]" in said
     assert any(line.split()[:1] == ["IoU"] and "failed" in line for line in said.splitlines())
