@@ -115,18 +115,19 @@ def trained_config(
 ) -> tuple[Any | None, bool]:
     """The config of a checkpoint, at ``data`` if that is the run's own, and whether it is."""
     stored = config_of(meta)
-    if stored is None or data is None or not is_released(record):
+    sources = list(map(Source.from_config, _own_datasets(stored))) if stored else []
+    if stored is None or not sources or not is_released(record):
         return stored, False
-    moved = stored.copy()
-    for keys in _own_datasets(moved):
-        keys["data_root"] = str(data.resolve())
-    if has_its_data(moved, record):
-        return moved, True
-    if any(Source.from_config(keys).path == str(data.resolve()) for keys in _own_datasets(stored)):
-        dataset = Source.from_config(next(_own_datasets(moved))).open()
-        if dataset.labelled_split is None and "seen_images" not in meta:
-            raise UserError(
-                f"{data} has changed since this run drew its splits from it, and the run is too "
-                "old to know which images it trained on. Test on a folder of the new images alone."
-            )
+    here = stored.copy()
+    for keys in _own_datasets(here) if data else ():
+        keys["data_root"] = str(Path(data or "").resolve())
+    if has_its_data(here, record):
+        return here, data is not None
+    source = Source.from_config(next(_own_datasets(here)))
+    is_same_place = source.path == sources[0].path and Path(source.path).exists()
+    if is_same_place and "seen_images" not in meta and source.open().labelled_split is None:
+        raise UserError(
+            f"{source.path} has changed since this run drew its splits from it, and the run is too "
+            "old to know which images it trained on. Test on a folder of the new images alone."
+        )
     return stored, False

@@ -7,6 +7,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -94,9 +95,11 @@ class Runner(runner.Runner):
 
     def _log_env(self, env_cfg: dict) -> None:
         # mmengine's version starts compilers to ask for theirs, which takes longer than an epoch.
-        packages = ("mmdet-diou", "mmdet", "mmengine", "torch", "torchvision", "numba", "numpy")
+        # By module, since a fork installs these under other names.
+        names = ("mmdet", "mmengine", "torch", "torchvision", "numba", "numpy")
+        versions = ", ".join(f"{name} {import_module(name).__version__}" for name in names)
         self.logger.info(
-            f"Python {sys.version}; {', '.join(f'{name} {version(name)}' for name in packages)}; "
+            f"Python {sys.version}; mmdet-diou {version('mmdet-diou')}, {versions}; "
             f"{self.world_size} × {get_device()}, {torch.get_num_threads()} threads\n"
             f"Config:\n{self.cfg.pretty_text}"
         )

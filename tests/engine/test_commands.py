@@ -4,9 +4,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmdet.registry import MODELS
+from PIL import Image
 from typer.testing import CliRunner
 
 from mmdet_diou.cli.app import app
@@ -200,6 +202,17 @@ def test_a_run_that_stops_early_keeps_the_weights_that_it_scored(shapes_folder, 
     again = commands.test(tmp_path, work_dir=tmp_path).folder
     assert [path.name for path in tmp_path.glob("*.pth")] == ["epoch_2.pth"]
     assert read(again / "detections.json") == read(tmp_path / "detections.json") != []
+
+
+def test_images_of_sixteen_bits_are_predicted_on_the_scale_of_training(data, tmp_path):
+    for number, path in enumerate(sorted(data.glob("JPEGImages/*"))):
+        grey = np.asarray(Image.open(path).convert("L"), np.uint16)
+        Image.fromarray(grey * (2 + number)).save(path.with_suffix(".png"))
+        path.unlink()
+    run = train_tiny(data, tmp_path / "run").folder
+    own = [row["score"] for row in read(run / "detections.json") if row["image_id"] == "test_0000"]
+    found = predict(run, data / "JPEGImages/test_0000.png", tmp_path / "out").detections
+    assert sorted(found.scores) == pytest.approx(sorted(own), rel=1e-5)
 
 
 def test_ctrl_c_names_resume(monkeypatch):

@@ -5,8 +5,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 
-from mmdet_diou.config.load import parse_options
+from mmdet_diou.config.load import parse_options, read_stored
 from mmdet_diou.engine import commands
 from mmdet_diou.errors import UserError
 from mmdet_diou.report.predictions import predict
@@ -80,3 +81,19 @@ def test_it_does_not_go_on_with_other_data():
     shutil.copy("data/train_0001.png", "data/train_0000.png")
     with pytest.raises(UserError, match="data has changed"):
         commands.train(CONFIG, "data", "stopped", resume=True, options=options)
+
+
+@pytest.mark.parametrize("data", [None, "data"])
+def test_its_splits_are_not_drawn_again_from_a_folder_that_has_grown(data):
+    checkpoint = torch.load("finished/epoch_4.pth", weights_only=True)
+    config = Path("finished/config.py")
+    then = read_stored(config).train_dataloader.dataset.data_root
+    checkpoint["meta"]["cfg"] = config.read_text().replace(then, str(Path("data").resolve()))
+    config.write_text(checkpoint["meta"]["cfg"])
+    torch.save(checkpoint, "finished/epoch_4.pth")
+    assert scored(commands.test("finished", data=data).folder) == scored("finished")
+
+    shutil.copy("data/train_0001.xml", "data/new.xml")
+    Path("data/new.png").write_bytes(Path("data/train_0001.png").read_bytes() + b"new")
+    with pytest.raises(UserError, match="has changed since"):
+        commands.test("finished", data=data)

@@ -10,7 +10,7 @@ from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run, run_folder
 from mmdet_diou.errors import UserError
 from mmdet_diou.upstream import checkpoint_saving
-from tests.engine.support import Interrupted, assert_same_run, command, interrupt_at
+from tests.engine.support import TINY, Interrupted, assert_same_run, command, interrupt_at
 
 EPOCHS = {"train_cfg.max_epochs": 3, "train_cfg.val_interval": 1}
 MULTI_SCALE = [dict(type="mmdet_diou.BatchResize", sizes=(64, 160), interval=2)]
@@ -86,15 +86,15 @@ def test_two_processes_cannot_train_in_one_folder(shapes_folder, tmp_path):
 
 def test_a_killed_command_resumes_to_the_same_weights(shapes_folder, tmp_path):
     words = ["train", "yolov3_ciou_mini", "--data", str(shapes_folder)]
-    words += ["--cfg-options", "train_cfg.max_epochs=20", "threads=1", "--work-dir"]
+    options = TINY | {"train_cfg.max_epochs": 20, "threads": 1}
+    words += ["--cfg-options", *(f"{key}={value}" for key, value in options.items()), "--work-dir"]
     killed = tmp_path / "killed"
     with subprocess.Popen([sys.executable, "-m", "mmdet_diou", *words, killed]) as process:
         while not any(killed.glob("epoch_*.pth")) and process.poll() is None:
             time.sleep(0.01)
         process.kill()
     assert not (killed / "metrics.json").exists()
-    resumed = command(*words, killed, "--resume", env=os.environ | {"OMP_NUM_THREADS": "2"})
+    resumed = command("train", killed, "--resume", env=os.environ | {"OMP_NUM_THREADS": "2"})
     assert resumed.returncode == 0, resumed.stderr
-    options = {"train_cfg.max_epochs": 20, "threads": 1}
     run.train(resolve("yolov3_ciou_mini", shapes_folder, options), tmp_path / "whole")
     assert_same_run(killed, tmp_path / "whole")
