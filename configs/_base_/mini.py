@@ -4,7 +4,6 @@ fit_to_data = dict(input_pixels=256 * 192)
 
 train_dataloader = dict(
     batch_size=8,
-    num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
         type="mmdet_diou.VOCDataset",
@@ -20,7 +19,6 @@ train_dataloader = dict(
 )
 val_dataloader = dict(
     batch_size=8,
-    num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
         type="mmdet_diou.VOCDataset",

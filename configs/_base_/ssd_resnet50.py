@@ -8,22 +8,24 @@ model = dict(
         norm_eval=False,
         init_cfg=dict(type="Pretrained", checkpoint="torchvision://resnet50"),
     ),
+    # Three more levels on top of the backbone's, and then one pyramid over all six.
     neck=[
         dict(
-            type="FPN",
-            in_channels=[512, 1024, 2048],
-            out_channels=256,
-            num_outs=3,
-            norm_cfg=dict(type="BN"),
-            act_cfg=dict(type="ReLU"),
-        ),
-        dict(
             type="SSDNeck",
-            in_channels=(256, 256, 256),
-            out_channels=(256, 256, 256, 256, 256, 256),
+            in_channels=(512, 1024, 2048),
+            out_channels=(512, 1024, 2048, 512, 256, 256),
             level_strides=(2, 2, 1),
             level_paddings=(1, 1, 0),
             l2_norm_scale=None,
+        ),
+        dict(
+            type="FPN",
+            in_channels=[512, 1024, 2048, 512, 256, 256],
+            out_channels=256,
+            num_outs=6,
+            # The last map is 1 × 1, where plain batch norm fails on a batch of one image.
+            norm_cfg=dict(type="mmdet_diou.BN"),
+            act_cfg=dict(type="ReLU"),
         ),
     ],
     bbox_head=dict(

@@ -1,5 +1,6 @@
 """YOLOv3's multi-scale training."""
 
+import math
 import random
 from typing import Any
 
@@ -18,16 +19,25 @@ class BatchResize(BatchSyncRandomResize):
 
     The side follows from the seed and the step alone. So, unlike with mmdet's class, ranks need
     not talk, and a resumed run sees the sizes of an unbroken one.
+
+    Args:
+        last_steps: So many steps at the end of the run take the largest size, as in Darknet, which
+            leaves batch norm with the statistics of the size that is tested.
     """
 
-    def __init__(self, sizes: tuple[int, int], interval: int = 10) -> None:
+    def __init__(self, sizes: tuple[int, int], interval: int = 10, last_steps: int = 0) -> None:
         super().__init__(sizes, interval, _STRIDE)
+        self.last_steps = last_steps
 
     def _get_random_size(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
         hub = MessageHub.get_current_instance()
-        draw = hub.get_info("iter", 0) // (hub.get_info("iters_per_step", 1) * self._interval)
-        rng = random.Random(f"{hub.get_info('seed', 0)} {draw}")
-        side = _STRIDE * rng.randint(*self._random_size_range)
+        done, per_step = hub.get_info("iter", 0), hub.get_info("iters_per_step", 1)
+        rng = random.Random(f"{hub.get_info('seed', 0)} {done // (per_step * self._interval)}")
+        smallest, largest = self._random_size_range
+        is_ending = hub.get_info("max_iters", math.inf) - done <= self.last_steps * per_step
+        side = _STRIDE * (
+            largest if self.last_steps and is_ending else rng.randint(smallest, largest)
+        )
         return side, side
 
     def forward(self, inputs: Tensor, data_samples: list) -> tuple[Tensor, list]:
