@@ -11,7 +11,7 @@ from mmengine.registry import Registry
 
 from mmdet_diou.errors import UserError, suggest
 
-_CONFIG_ERRORS = (AssertionError, ImportError, KeyError, TypeError, ValueError)
+_CONFIG_ERRORS = (AssertionError, FileNotFoundError, ImportError, KeyError, TypeError, ValueError)
 _EXPLANATION = "mmdet_diou_explanation"
 
 
@@ -59,9 +59,11 @@ def _build(build: Callable[..., Any], registry: Registry, args: tuple, kwargs: d
         return build(*args, **kwargs)
     except UserError:
         raise
-    except _CONFIG_ERRORS as error:
+    except Exception as error:
         part = args[0] if args else kwargs.get("cfg")
-        if isinstance(part, Mapping) and _EXPLANATION not in vars(error):
+        # mmdet raises RuntimeError for a package that is not installed.
+        is_the_configs = isinstance(error, _CONFIG_ERRORS) or "install" in str(error)
+        if is_the_configs and isinstance(part, Mapping) and _EXPLANATION not in vars(error):
             part = {**(kwargs.get("default_args") or {}), **part}
             with registry.switch_scope_and_registry(part.get("_scope_")) as scoped:
                 vars(error)[_EXPLANATION] = _explain(error, scoped, part)
@@ -78,7 +80,7 @@ def explained_build_errors() -> Iterator[None]:
         yield
     except UserError:
         raise
-    except _CONFIG_ERRORS as error:
+    except Exception as error:
         if _EXPLANATION not in vars(error):
             raise
         raise UserError(vars(error)[_EXPLANATION]) from error

@@ -1,5 +1,7 @@
 """Refuse a config whose components cannot be built, before any training."""
 
+import importlib.util
+
 import torch
 from mmcv import ops
 from mmengine.config import Config
@@ -7,9 +9,15 @@ from mmengine.registry import MODELS, DefaultScope
 
 from mmdet_diou.config.build_errors import explained_build_errors
 from mmdet_diou.config.families import LOSS_KEYS
-from mmdet_diou.config.heads import final_heads
+from mmdet_diou.config.heads import Head, final_heads
 from mmdet_diou.config.nested import walk
 from mmdet_diou.errors import UserError
+
+
+def _check_package(head: Head) -> None:
+    family, _ = head.record()
+    if family and family.needs and not importlib.util.find_spec(family.needs[0]):
+        raise UserError(f"{head.name} needs {family.needs[0]}: pip install {family.needs[1]}")
 
 
 def check_components(cfg: Config) -> None:
@@ -20,6 +28,7 @@ def check_components(cfg: Config) -> None:
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
         with explained_build_errors():
             for head in final_heads(cfg):
+                _check_package(head)
                 for key, loss in head.settings.items():
                     if key.startswith(LOSS_KEYS) and loss:
                         MODELS.build(loss)

@@ -27,6 +27,7 @@ class Family:
     Attributes:
         keys: The head's arguments that hold box losses. The last is on the final boxes.
         unit: Of the boxes that the loss is fed.
+        strides_with: A flag of the head's that makes that unit strides.
         reduction: The one that the head needs of its loss, where it does not average.
         decoded: The one value of ``reg_decoded_bbox`` with which the head is right, if it has one.
         test_keys: Which of :data:`TEST_KEYS` it reads. It has a final NMS if ``nms`` is one.
@@ -35,6 +36,7 @@ class Family:
         superseded: Arguments of its stock namesake that it takes, and has no use for.
         built_in: The loss that it has where its config names none and its signature shows none.
         only: The one type of loss with which it is right.
+        needs: A module that it imports only when it trains, and the package that has it.
         twin: The head of ours that trains as this one does, and takes any loss.
         limit: Why it takes no other loss than it does.
     """
@@ -42,6 +44,7 @@ class Family:
     feed: Feed
     keys: tuple[str, ...] = ("loss_bbox",)
     unit: str = "pixels"
+    strides_with: str | None = None
     reduction: str | None = None
     decoded: bool | None = None
     test_keys: tuple[str, ...] = ("nms", "nms_pre", "score_thr", "max_per_img", "min_bbox_size")
@@ -50,8 +53,15 @@ class Family:
     superseded: tuple[str, ...] = ()
     built_in: str | None = None
     only: str | None = None
+    needs: tuple[str, str] | None = None
     twin: str | None = None
     limit: str = ""
+
+    def as_set(self, settings: Mapping[str, Any]) -> "Family":
+        """The record of a head that has these arguments, or attributes."""
+        if settings.get("with_reg") is False:
+            return replace(self, feed=Feed.NOTHING, keys=(), limit="it has with_reg=False")
+        return replace(self, unit="strides") if settings.get(self.strides_with or "") else self
 
 
 # Heads read these with `.get`, so one that a head does not read is never refused by it.
@@ -63,7 +73,9 @@ _WITHOUT_NMS = ("max_per_img",)
 _ANCHORS = Family(Feed.BY_FLAG)
 _BOXES = Family(Feed.BOXES)
 _DECODED = Family(Feed.BOXES, decoded=True)
+_PAA = replace(_DECODED, needs=("sklearn", "scikit-learn"))
 _IN_STRIDES = Family(Feed.BOXES, unit="strides")
+_FCOS = Family(Feed.BOXES, strides_with="norm_on_bbox")
 _DELTAS = Family(Feed.DELTAS, decoded=False)
 # mmdet's own Faster R-CNN configs give IoU and GIoU the weight 10.
 _ROI = Family(Feed.BY_FLAG, test_keys=("nms", "score_thr", "max_per_img"), on_boxes=10.0)
@@ -110,16 +122,16 @@ HEADS: Mapping[str, Family] = {
     "FSAFHead": replace(_DECODED, reduction="none"),
     "ATSSHead": _DECODED,
     "ATSSVLFusionHead": _DECODED,
-    "PAAHead": _DECODED,
-    "LADHead": _DECODED,
+    "PAAHead": _PAA,
+    "LADHead": _PAA,
     "DDODHead": replace(_BOXES, decoded=False),
     "TOODHead": replace(_IN_STRIDES, decoded=True),
     "GFLHead": _IN_STRIDES,
     "LDHead": _IN_STRIDES,
-    "FCOSHead": _BOXES,
+    "FCOSHead": _FCOS,
     "AutoAssignHead": _BOXES,
-    "CondInstBboxHead": _BOXES,
-    "CenterNetUpdateHead": replace(_BOXES, unit="strides"),
+    "CondInstBboxHead": _FCOS,
+    "CenterNetUpdateHead": _IN_STRIDES,
     "YOLOFHead": _BOXES,
     "RTMDetHead": _BOXES,
     "RTMDetInsHead": _BOXES,
@@ -181,7 +193,6 @@ ROI_HEADS: Mapping[str, Mapping[str, Any]] = {
         limit="Dynamic R-CNN tunes smooth L1's beta while it trains",
     ),
 }
-NOT_REGRESSING = _without_loss("it has with_reg=False", test_keys=_ROI.test_keys)
 
 
 def _name(kind: type) -> str:
@@ -245,7 +256,7 @@ def misfit(family: Family, head: str, place: str, decoded: bool | None, loss: Lo
         return (
             f"{loss.name} measures in pixels, but {head} feeds its loss boxes in {family.unit}. "
             "Use a loss that does not depend on scale, or a head that works in pixels, such as "
-            "ATSS's, FCOS's or RTMDet's."
+            "ATSS's or RTMDet's."
         )
     return None
 

@@ -25,7 +25,7 @@ def _family(head: Any, roi_head: Any = None) -> Family | None:
     if name is None or not speaks:
         return None
     caller, _ = families.listed_ancestor(type(roi_head), ROI_HEADS)
-    return replace(HEADS[name], **ROI_HEADS.get(caller or "", {}))
+    return replace(HEADS[name].as_set(vars(head)), **ROI_HEADS.get(caller or "", {}))
 
 
 def check_box_losses(model: Any) -> None:

@@ -77,9 +77,7 @@ class Head:
     def record(self) -> tuple[Family | None, bool]:
         """The record of the head's nearest listed class, and whether that speaks for the head."""
         name, speaks = self._listed(self.settings, HEADS)
-        family = HEADS.get(name or "")
-        if self.settings.get("with_reg") is False:
-            return families.NOT_REGRESSING, True
+        family = HEADS[name].as_set(self.settings) if name else None
         if family and self.key.startswith("roi_head.") and "type" in self.cfg.model["roi_head"]:
             caller, caller_speaks = self._listed(self.cfg.model["roi_head"], ROI_HEADS)
             family = replace(family, **ROI_HEADS.get(caller or "", {}))
@@ -152,6 +150,8 @@ def _probed(model_text: str, key: str, scope: str | None, ancestor: Family | Non
         on_boxes = try_flag(True) or {}
         feed = Feed.BY_FLAG if on_boxes else Feed.DELTAS
     keys = tuple(on_boxes) or tuple(as_written.keys() & {"loss_bbox"})
+    if ancestor and ancestor.keys and set(ancestor.keys) <= set(keys):
+        keys = ancestor.keys  # any other loss on boxes, such as guided anchoring's, has another job
     if not keys:
         limit = "it is of no known family, and in a trial step it fed boxes to none of its losses"
         return replace(known, feed=Feed.NOTHING, keys=(), limit=limit)

@@ -4,6 +4,7 @@ MMDetection's configs count in epochs and steps. Cut RTMDet from 300 epochs to 3
 its rate would never fall, its last stage never come, and on a small data set its warm-up never end.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -27,9 +28,12 @@ def _rescale_schedulers(cfg: Any, by_epoch: bool, scaled: Callable[[float], int]
         )
         if "milestones" in each:
             each["milestones"] = [scaled(milestone) for milestone in each["milestones"]]
-    if isinstance(cfg.get("param_scheduler"), list):
-        phases = cfg.param_scheduler
-        cfg.param_scheduler = [p for p in phases if p.get("begin", 0) < p.get("end", float("inf"))]
+    _drop_empty_phases(cfg)
+
+
+def _drop_empty_phases(cfg: Any) -> None:
+    if isinstance(phases := cfg.get("param_scheduler"), list):
+        cfg.param_scheduler = [p for p in phases if p.get("begin", 0) < p.get("end", math.inf)]
 
 
 def rescale(cfg: Any, before: Mapping[str, Any], kept: Collection[str]) -> list[str]:
@@ -56,30 +60,39 @@ def rescale(cfg: Any, before: Mapping[str, Any], kept: Collection[str]) -> list[
         changes = cfg.train_cfg.dynamic_intervals
         cfg.train_cfg.dynamic_intervals = [(scaled(start), every) for start, every in changes]
     hooks = [f"custom_hooks.{index}" for index in range(len(cfg.get("custom_hooks") or ()))]
-    for place, name in (
-        ("train_cfg", "val_begin"),
-        ("model.train_cfg", "initial_epoch"),
-        *((hook, name) for hook in hooks for name in ("switch_epoch", "num_last_epochs")),
-    ):
-        if is_free(f"{place}.{name}") and (part := at(cfg, place))[name] > (name == "val_begin"):
-            counts_from_the_end = name == "num_last_epochs"
-            part[name] = (
-                new - scaled(old - part[name]) if counts_from_the_end else scaled(part[name])
-            )
+    moments = [("model.train_cfg", "initial_epoch"), *((hook, "switch_epoch") for hook in hooks)]
+    if (at(cfg, "train_cfg.val_begin") or 1) > 1:  # 1 means from the start, at any length
+        moments.append(("train_cfg", "val_begin"))
+    for place, name in moments:
+        if is_free(f"{place}.{name}"):
+            at(cfg, place)[name] = scaled(at(cfg, place)[name])
+    for hook in hooks:
+        if is_free(f"{hook}.num_last_epochs"):
+            at(cfg, hook).num_last_epochs = new - scaled(old - at(cfg, hook).num_last_epochs)
     if cfg.to_dict() == unscaled:
         return []
     return [f"The schedule was written for {unit} = {old}, and is rescaled to {new}."]
 
 
-def shorten_warm_up(cfg: Any, steps: int) -> list[str]:
-    """Cut a warm-up that is counted in steps down to its share of a run of ``steps``."""
-    longest = max(_SHORTEST_WARM_UP, round(_LONGEST_WARM_UP * steps))
-    for each in _schedulers(cfg):
-        warms_up = each["type"] == "LinearLR" and not each.get("by_epoch", True)
-        if warms_up and not each.get("begin") and longest < (end := each.get("end", 0)):
-            each["end"] = longest
-            for later in _schedulers(cfg):
-                if later.get("begin") == end and not later.get("by_epoch", True):
-                    later["begin"] = longest
-            return [f"The run has {steps} steps, so its warm-up takes {longest}, not {end}."]
-    return []
+def fit_warm_up(cfg: Any, steps_per_epoch: int, was_rescaled: bool) -> list[str]:
+    """Cut a warm-up in steps to its share of the run, and keep a rescaled one in epochs safe."""
+    first, *later = _schedulers(cfg) or [{}]
+    is_warm_up = str(first.get("type")).endswith(("LinearLR", "WarmupLR")) and "end" in first
+    if not is_warm_up or first.get("begin"):
+        return []
+    by_epoch, old = first.get("by_epoch", True), first["end"]
+    if by_epoch:
+        new = max(old, math.ceil(_SHORTEST_WARM_UP / steps_per_epoch)) if was_rescaled else old
+    else:
+        share = round(_LONGEST_WARM_UP * steps_per_epoch * cfg.train_cfg.max_epochs)
+        new = min(old, max(share, _SHORTEST_WARM_UP))
+    if new == old:
+        return []
+    first["end"] = new
+    for phase in later:
+        follows = phase.get("by_epoch", True) == by_epoch and "milestones" not in phase
+        if follows and old <= phase.get("begin", 0) <= max(old, new):
+            phase["begin"] = new
+    _drop_empty_phases(cfg)
+    unit = "epochs" if by_epoch else "steps"
+    return [f"An epoch has {steps_per_epoch} steps, so the warm-up takes {new} {unit}, not {old}."]

@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from mmdet_diou.config.nested import at
 
 _SIDE = 256
-# Far from the origin, so that no encoding of a box is in proportion to it.
+_SHARE_OF_OBJECTS = 0.25  # not all: CenterNet stretches a target to reach a point outside it
+# Oblong and far from the origin, so that no encoding of a box looks like it.
 _OBJECTS = torch.tensor([[131.0, 101, 197, 173], [89, 113, 241, 251]])
 
 
-def _batch() -> dict[str, Any]:
+def _batch(with_masks: bool) -> dict[str, Any]:
     masks = torch.zeros(len(_OBJECTS), _SIDE, _SIDE, dtype=torch.uint8)
     for mask, (x1, y1, x2, y2) in zip(masks, _OBJECTS.int().tolist(), strict=True):
         mask[y1:y2, x1:x2] = 1
@@ -30,10 +31,15 @@ def _batch() -> dict[str, Any]:
     sample.gt_instances = InstanceData(
         bboxes=_OBJECTS.clone(),
         labels=torch.zeros(len(_OBJECTS), dtype=torch.long),
-        masks=BitmapMasks(masks.numpy(), _SIDE, _SIDE),
     )
+    if with_masks:  # a detector without them may still look for them
+        sample.gt_instances.masks = BitmapMasks(masks.numpy(), _SIDE, _SIDE)
     sample.ignored_instances = sample.gt_instances[:0]
     return dict(inputs=torch.rand(2, 3, _SIDE, _SIDE), data_samples=[sample, copy.deepcopy(sample)])
+
+
+def _sides(boxes: Tensor) -> Tensor:
+    return boxes[:, 2:] - boxes[:, :2]
 
 
 def _unit(pred: Any, target: Any) -> str | None:
@@ -45,10 +51,14 @@ def _unit(pred: Any, target: Any) -> str | None:
     if not rows.any():
         return None
     pred, target = pred[rows], target[rows]
-    scales = _OBJECTS / target[:, None]
+    # By their sides, since FCOS can shrink a box around its point, and leave the point in pixels.
+    scales = _sides(_OBJECTS) / _sides(target)[:, None]
     is_object = (scales.amax(2) - scales.amin(2)).abs() < 1e-3 * scales.mean(2)
     # A head may decode its targets and not its predictions. Those are then all but 0.
-    if not is_object.any(1).all() or pred.mean() < target.mean() / 10:
+    if (
+        is_object.any(1).float().mean() < _SHARE_OF_OBJECTS
+        or pred.abs().mean() < target.mean() / 10
+    ):
         return "deltas"
     return "pixels" if (scales[is_object] - 1).abs().max() < 1e-3 else "strides"
 
@@ -56,7 +66,7 @@ def _unit(pred: Any, target: Any) -> str | None:
 def watch_losses(model: Mapping[str, Any], place: str, scope: str | None) -> dict[str, str]:
     """For each loss of the head at ``place`` that is fed four numbers a row: their :func:`_unit`.
 
-    The model is built anew, and loads no weights.
+    The model is built anew, and keeps its random weights.
     """
     seen: dict[str, set[str | None]] = {}
 
@@ -74,8 +84,12 @@ def watch_losses(model: Mapping[str, Any], place: str, scope: str | None) -> dic
         for key, loss in head.named_children():
             if "loss" in key or at(model, f"{place}.{key}.loss_weight") is not None:
                 watch(key, loss)
+        for module in built.modules():
+            module.training = True  # with frozen batch norm, a network of random weights overflows
+            if isinstance(module, nn.BatchNorm2d):
+                module.eps = module.eps or 1e-5  # only a frozen one may have 0
         with torch.no_grad():
-            built.train()(**_batch(), mode="loss")
+            built(**_batch("mask" in repr(model)), mode="loss")
     return {
         key: unit
         for key, units in seen.items()

@@ -14,7 +14,8 @@ from mmdet_diou.errors import UserError, suggest
 _TOP_LEVEL_KEYS = frozenset(
     """activation_checkpointing amp auto_scale_lr box_loss_weights channels_last classes compile
     custom_hooks runner_type
-    custom_imports data_preprocessor default_hooks default_scope efficient_conv_bn_eval env_cfg
+    custom_imports data_preprocessor default_hooks default_scope device
+    efficient_conv_bn_eval env_cfg
     experiment_name find_unused_parameters fit_to_data launcher load_from log_level log_processor
     model model_wrapper_cfg optim_wrapper param_scheduler randomness resume sync_bn test_cfg
     test_dataloader test_evaluator threads total_batch_size train_cfg train_dataloader tta_model

@@ -223,6 +223,17 @@ def test_each_phase_of_a_rescaled_schedule_lies_in_the_run(base, epochs):
     assert all(0 <= each.begin < each.end <= epochs for each in schedulers if each.by_epoch)
 
 
+def test_a_rescaled_warm_up_keeps_a_hundred_steps(shapes_folder):
+    options = {"train_cfg.max_epochs": 60, "train_dataloader.batch_size": 2}  # 10 steps an epoch
+    phases = resolve(YOLOX, shapes_folder, options).param_scheduler
+    assert [(each.begin, each.end) for each in phases] == [(0, 10), (10, 57), (57, 60)]
+
+
+def test_a_class_count_that_the_data_contradicts_is_refused(shapes_folder):
+    with pytest.raises(UserError, match="there are 3 classes"):
+        resolve("ssd_ciou_mini", shapes_folder, {"model.bbox_head.num_classes": 5})
+
+
 def test_a_schedule_of_the_users_own_is_kept(tmp_path):
     mine = "param_scheduler = [dict(type='MultiStepLR', milestones=[2], end=12)]"
     cfg = load_users(RETINANET, mine, tmp_path, {"train_cfg.max_epochs": 3})
