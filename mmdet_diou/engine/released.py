@@ -95,11 +95,13 @@ def has_its_data(cfg: Any, record: Mapping[str, Any]) -> bool:
 
 
 def config_of(meta: Mapping[str, Any]) -> Any | None:
-    """The config in a checkpoint of ours, of any version."""
+    """The config that trained a checkpoint of ours, of any version."""
     if "fitted" not in meta:  # which our hook has always written
         return None
     with suppress(UserError):
         cfg = parse_stored(meta.get("cfg", ""))
+        if not cfg.get("train_dataloader"):  # an export's
+            return None
         return with_stored_splits(cfg) if _is_released_checkpoint(meta) else cfg
     return None
 

@@ -63,6 +63,7 @@ def train(
     join_process_group(cfg, device)
     resume = resume or bool(cfg.get("resume"))
     resume_from = cfg.pop("load_from", None) if cfg.get("resume") else None
+    resume_from = resume_from and run_folder.find_checkpoint(resume_from)
     run = _Run(cfg, Path(work_dir), device, on_progress, on_note)
     guard = run_folder.run_output(run.folder, _checkpoint_names(cfg), data_places(cfg), resume)
     with guard if dist.is_main_process() else nullcontext():
@@ -121,9 +122,8 @@ class _Run:
         self.samples = samples_by_stage(cfg)
         self.prints = msgspec.to_builtins(fingerprint(cfg, self.samples))
         self.prints["training"][_PROCESSES] = str(dist.get_world_size())
-        if stored and (
-            found := changes(stored["fingerprint"]["training"], self.prints["training"])
-        ):
+        then = self.stored.get("fingerprint", self.prints)
+        if found := changes(then["training"], self.prints["training"]):
             named = "; ".join(found[:_CHANGES_NAMED]) + "; …" * (len(found) > _CHANGES_NAMED)
             raise UserError(
                 f"The run in {self.folder} cannot go on, since {named}. {run_folder.NEW_RUN} Its "
@@ -191,12 +191,15 @@ class _Run:
         found = [
             c for part in ("detecting", "scoring") for c in changes(then[part], self.prints[part])
         ]
+        if not (self.folder / run_folder.DETECTIONS).exists():
+            found.append(f"{run_folder.DETECTIONS} is gone")
         if not found:
             return metrics if dist.is_main_process() else {}
         why = found[0] if then["scoring"] else "its scoring was cut short"
         if last is None:
             raise UserError(f"{self.folder} has no checkpoint to score again, and {why}.")
         self.say(f"The run is finished, and is scored again, since {why}.")
+        self.say(f"Device: {devices.describe(self.device)}")
         checkpoint = self._read_own(last)
         scoring = self._scoring(held_out.seen_by(checkpoint["meta"], self.cfg) or set())
         self._write_record(is_scored=False)

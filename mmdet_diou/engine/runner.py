@@ -125,8 +125,8 @@ class Runner(runner.Runner):
         if not isinstance(optim_wrapper, dict):
             return super().build_optim_wrapper(optim_wrapper)
         settings, device = copy.deepcopy(optim_wrapper), get_device()
-        if device == "mps" or (device == "cpu" and release(torch) < (2, 4)):
-            settings.get("optimizer", {}).pop("fused", None)  # the same sums, which are not there
+        if not _has_fused_optimisers():
+            settings.get("optimizer", {}).pop("fused", None)
         if self.mixes_precision:
             if device == "mps":
                 raise UserError("Mixed precision needs CUDA or a CPU. Leave --amp out.")
@@ -152,8 +152,15 @@ class Runner(runner.Runner):
         _load_checkpoint_to_model(self.bare_model, checkpoint)
         self._has_loaded = True
         self.logger.info(f"Loaded {filename}")
+        if not _has_fused_optimisers():  # the run may have begun elsewhere
+            for group in checkpoint.get("optimizer", {}).get("param_groups", ()):
+                group["fused"] = None
         checkpoint["meta"].pop("config", None)  # which mmengine would execute, on resume
         return checkpoint
+
+
+def _has_fused_optimisers() -> bool:
+    return get_device() == "cuda" or (get_device() == "cpu" and release(torch) >= (2, 4))
 
 
 def suit_to_device(model: nn.Module, cfg: Config, device: str) -> None:

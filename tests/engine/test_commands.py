@@ -67,11 +67,11 @@ def test_a_change_to_scoring_rescores_and_one_to_training_is_refused(data, run):
         said.clear()
         return train_tiny(data, run, options, resume=True, on_note=said.append)
 
-    assert resume()["protocol"] == "voc07" and "scored again" not in said[-1]
+    assert resume()["protocol"] == "voc07" and "scored again" not in "".join(said)
     assert resume({"test_evaluator.protocol": "coco"})["protocol"] == "coco"
     assert resume()["protocol"] == read(run / "metrics.json")["protocol"] == "voc07"
     relabel(data / "Annotations/test_0000.xml")
-    assert resume() and "the reported labels changed" in said[-1]
+    assert resume() and "the reported labels changed" in "".join(said)
     assert (run / "epoch_1.pth").read_bytes() == weights
     relabel(data / "Annotations/train_0000.xml")
     with pytest.raises(UserError, match="cannot go on"):
