@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from mmdet_diou.config.binding import dataset_configs
+from mmdet_diou.config.loaders import dataset_configs
 from mmdet_diou.config.nested import parts
 
 _PREFIX = "mmdet_diou."

@@ -80,7 +80,7 @@ def remembered_for_each(
 
     A value of ``None`` is never remembered, so it can stand for a file that could not be read.
     """
-    names, now = list(map(os.fspath, paths)), time.time_ns()
+    names, now = [os.fspath(path) for path in paths], time.time_ns()
     values: list[Value | None] = [None] * len(names)
     tables: dict[str, dict[str, list]] = {}
     unknown = []

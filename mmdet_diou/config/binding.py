@@ -1,5 +1,6 @@
 """Point a config at a data folder: its format, its splits, its classes and their number."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from mmengine.config import Config, ConfigDict
 from mmdet_diou.annotations import Annotations, open_dataset
 from mmdet_diou.annotations.checks import check_for_run
 from mmdet_diou.annotations.formats import FORMATS
+from mmdet_diou.annotations.images import image_files
 from mmdet_diou.config import fitting, stock_data
 from mmdet_diou.config.loaders import (
     DATASET_FOR,
@@ -22,7 +24,6 @@ from mmdet_diou.config.loaders import (
     joined_parts,
     keep_own_metric,
     listed_metrics,
-    own_sources,  # noqa: F401
     stage_parts,
 )
 from mmdet_diou.config.nested import parts, walk
@@ -104,9 +105,8 @@ def bind(cfg: Config, tuning: bool = False, trained: dict[str, Any] | None = Non
         classes = named or _classes_of([keys for _, keys in ours])
         for _, keys in ours:
             keys.classes = classes
-            if learnt.get("levels"):
-                keys.levels = tuple(learnt["levels"])
         notes += _check_files(cfg, ours, named)
+        _share_levels([keys for _, keys in ours], learnt.get("levels"))
         _set_class_count(cfg, len(classes))
         _join_by_name(cfg, staged, classes)
     stock_data.align_classes(cfg, classes)
@@ -131,6 +131,16 @@ def _classes_of(datasets: list[ConfigDict]) -> tuple[str, ...]:
     """Those of every data set, so that none of their boxes is dropped for want of a label."""
     found = (Source.from_config(keys).open().classes for keys in datasets)
     return tuple(dict.fromkeys(name for each in found for name in each))
+
+
+def _share_levels(datasets: list[ConfigDict], levels: Sequence[float] | None) -> None:
+    """Scale all images of more than 8 bits as the training set's are. One folder does so itself."""
+    if not levels and datasets:
+        first = Source.from_config(datasets[0])
+        if not all(map(first.lies_with, datasets)):
+            levels = next((i.levels for i in image_files(first.load()) if i.levels), None)
+    for keys in datasets if levels else ():
+        keys.levels = keys.get("levels") or tuple(levels or ())
 
 
 def _check_files(

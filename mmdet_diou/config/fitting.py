@@ -30,7 +30,8 @@ class _Sample(NamedTuple):
 
 
 def _training_sample(cfg: Config) -> _Sample:
-    sizes, sides, indices = [], [], []
+    sizes: list[tuple[int, int]] = []
+    sides, indices = [], []
     for keys in loaders.stage_parts(cfg, ("train",))["train"]:
         is_ours = loaders.is_ours(keys)
         truth = Source.from_config(keys).load() if is_ours else stock_data.stock_truth(cfg, keys)

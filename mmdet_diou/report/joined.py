@@ -107,7 +107,7 @@ def _cell(row: Record | None, results: Record, key: str) -> str:
         return NO_VALUE
     if key != results["verdict_on"]:
         return study_tables.percent(row[key]["mean"])
-    verdict = against_baseline(results).get(row["row"], {}).get("verdict")
+    verdict = against_baseline(results).get(row["row"], {}).get("verdict", "")
     done, planned = len(row["seeds"]), row["planned_seeds"]
     unfinished = f" [{done} of {planned} seeds]" if done < planned else ""
     return _MARKS.get(verdict, "") + study_tables.with_spread(row[key]) + unfinished

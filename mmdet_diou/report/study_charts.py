@@ -4,7 +4,7 @@ import io
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -62,7 +62,8 @@ class Charts:
 
         ``histories`` holds, for each row, the scored epochs of each of its finished runs.
         """
-        results, charts = self._results, {}
+        results = self._results
+        charts: dict[str, Chart] = {}
         if results["comparisons"]:
             charts |= {"intervals": self.intervals(), "localisation": self._localisation()}
         if results["runs"]:
@@ -173,7 +174,7 @@ class Charts:
                 for line in lines
             ]
             is_long = len(lines) > _MOST_LEGEND_ROWS or max(map(len, labels)) > 24
-            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18)} if is_long else {}
+            below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18)} if is_long else {}
             columns = max(1, 40 // max(map(len, labels))) if is_long else 1
             axes.legend(handles, map(fonts.drawable, labels), ncols=min(columns, 4), **below)
             axes.set(xlabel=fonts.drawable(x_label), ylabel=f"{figure} (%)")

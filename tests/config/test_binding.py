@@ -1,7 +1,7 @@
 import pytest
 from mmengine.config import Config
 
-from mmdet_diou.config.binding import dataset_configs
+from mmdet_diou.config.loaders import dataset_configs
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.engine import run
 from mmdet_diou.errors import UserError

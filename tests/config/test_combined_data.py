@@ -2,10 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from mmdet.registry import DATASETS, METRICS
 from mmengine.registry import DefaultScope
+from PIL import Image
 
 from mmdet_diou.config.binding import reported_truth
 from mmdet_diou.config.loaders import dataset_configs, listed_metrics
@@ -178,3 +180,17 @@ def test_a_formula_in_pixels_is_measured_in_the_input(tmp_path, loss, option, ex
     given = 7.0 if loss == "NWD" else (7, 7)
     cfg = resolve("ssd_ciou_mini", root, options | {f"{key}.{option}": given})
     assert cfg.model.bbox_head.loss_bbox[option] == given
+
+
+def test_files_of_16_bits_share_the_training_sets_scale(tmp_path):
+    stages = {}
+    for split, white in (("train", 4000), ("val", 1000)):
+        names = [f"{n}.png" for n in range(2)]
+        stages[split] = dict(type="mmdet_diou.CocoDataset", test_mode=split == "val")
+        stages[split]["ann_file"] = str(write(tmp_path / split / "x.json", coco_json(names)))
+        for shift, name in enumerate(names):
+            ramp = np.linspace(0, white, 48 * 64).reshape(48, 64).astype(np.uint16)
+            Image.fromarray(np.roll(ramp, shift)).save(tmp_path / split / name)
+    cfg = config_with(tmp_path, **stages)
+    train, test = (built(cfg, s).get_data_info(0)["image_file"].read() for s in ("train", "test"))
+    assert test.max() == pytest.approx(train.max() / 4, abs=3)

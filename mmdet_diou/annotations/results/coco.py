@@ -118,7 +118,7 @@ def interpret(path: Path, parsed: Parsed, truth: Annotations) -> Written:
             row = int(np.argmax(column.codes == column.distinct.index((None, None))))
             raise BadFile(path, f"is not {_MEANT_AS}: detection {row} has no `{key}`.")
     numbered = (n is None and isinstance(id_key(i), int) for i, n in written.classes.distinct)
-    if not FORMATS[truth.format].has_ids and any(numbered):
+    if not FORMATS[truth.format].lists_classes and any(numbered):
         note = f"The truth has no category ids, so they were read as {describe_ids(classes, ids)}."
         return replace(written, notes=(note,))
     return written
