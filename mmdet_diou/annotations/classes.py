@@ -16,20 +16,23 @@ ClassFiles = Mapping[str, Sequence[str]]
 
 
 def case_conflicts(found: ClassFiles, wanted: Sequence[str] = ()) -> list[Problem]:
-    """Files whose class differs only by case from a wanted one, or else from a commoner one."""
+    """Files whose class differs only by case or spacing from a wanted one, or a commoner one."""
+
+    def plain(name: str) -> str:
+        return " ".join(name.casefold().split())
+
     commonest_last = sorted(reversed(list(found)), key=lambda name: len(found[name]))
-    known = {name.casefold(): name for name in wanted or commonest_last}
-    listed = set(wanted)
-    return [
-        Problem(
-            file,
-            f"the class {name!r} differs only by case from {known[name.casefold()]!r}. "
-            "Spell them alike, or name both in the list of classes if they are two.",
-        )
-        for name in found
-        if name not in listed and known.get(name.casefold(), name) != name
-        for file in dict.fromkeys(found[name])
-    ]
+    known = {plain(name): name for name in wanted or commonest_last}
+    listed, problems = set(wanted), []
+    for name, files in found.items():
+        if name not in listed and (other := known.get(plain(name), name)) != name:
+            how = "case" if name.casefold() == other.casefold() else "its spaces"
+            message = (
+                f"the class {name!r} differs only by {how} from {other!r}. "
+                "Spell them alike, or name both in the list of classes if they are two."
+            )
+            problems += [Problem(file, message) for file in dict.fromkeys(files)]
+    return problems
 
 
 def distinct_names(numbered: Sequence[tuple[str, int | str]]) -> dict[str, int | str]:

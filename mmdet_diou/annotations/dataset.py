@@ -77,7 +77,7 @@ class Dataset:
         if name is None:
             raise self._lacks(
                 f"no labelled split that is named as train, val or test. Its splits are "
-                f"{', '.join(self._readers)}; label or rename them, or choose one."
+                f"{', '.join(list(self._readers)[:20])}; label or rename them, or choose one."
             )
         return name
 

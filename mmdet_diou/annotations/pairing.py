@@ -18,6 +18,9 @@ from mmdet_diou.annotations.forms import Problem
 from mmdet_diou.annotations.layout import not_used
 from mmdet_diou.annotations.places import IMAGE_FOLDERS, LABEL_FOLDERS
 
+# A name that more images than this have does not tell which one is meant.
+_MOST_ALIKE = 20
+
 
 @dataclass(slots=True, eq=False)
 class Item:
@@ -143,9 +146,11 @@ def _pair_the_rest(
     lonely = [item for item in items if not item.image]
     if not (lonely and spare):
         return
-    by_stem: dict[str, list[Item]] = defaultdict(list)
+    # Under its name, and under that with its folder's: the frames of videos share their names.
+    by_name: dict[str, list[Item]] = defaultdict(list)
     for image in spare.values():
-        by_stem[fold(image.stem)].append(image)
+        for name in (image.stem, _with_folder(image)):
+            by_name[fold(name)].append(image)
     role = {folder: places.role_of(tree.parts(folder)) for folder in place}
     annotated = {place[item.folder] for item in items}
 
@@ -157,9 +162,13 @@ def _pair_the_rest(
         return image.image in spare and is_near and len(roles) < 2
 
     # A file's own name comes first, since the name inside it goes stale on renaming.
-    for name_of in (lambda item: item.stem, lambda item: base_name(named_inside(item.source))):
+    for name_of in (_with_folder, lambda i: i.stem, lambda i: base_name(named_inside(i.source))):
         for item in lonely:
-            named = [] if item.image else by_stem.get(stem_key(name_of(item)), [])
-            found = [image for image in named if may_belong(image, item)]
+            named = [] if item.image else by_name.get(stem_key(name_of(item)), [])
+            found = [i for i in named if may_belong(i, item)] if len(named) <= _MOST_ALIKE else []
             if len({image.folder for image in found}) == 1:
                 item.image = spare.pop(found[0].source).image
+
+
+def _with_folder(item: Item) -> str:
+    return f"{os.path.basename(item.folder)}/{item.stem}"

@@ -167,6 +167,12 @@ def test_a_class_in_another_case_is_an_error_unless_both_are_named(tmp_path):
     assert dataset.load("train", ["cat", "Cat", "dog"]).labels.tolist() == [1]
 
 
+def test_a_class_with_a_non_breaking_space_is_not_a_second_class(tmp_path):
+    objects = {"a": [("red cat", *CAT[1:])], "b": [("red\xa0cat", *CAT[1:])]}
+    with pytest.raises(UserError, match="differs only by its spaces"):
+        open_dataset(write_voc(tmp_path, objects)).load("all")
+
+
 def test_a_path_that_is_no_data_set_says_what_was_expected(tmp_path):
     with pytest.raises(UserError, match="does not exist"):
         open_dataset(tmp_path / "absent")

@@ -40,6 +40,10 @@ LAYOUTS = {
         "ANNOTATIONS/a.xml IMAGES/a.jpg Validation_Annotations/a.xml Validation_Images/a.jpg",
         {"Validation_Annotations": "Validation_Images/a.jpg", "rest": "IMAGES/a.jpg"},
     ),
+    "frames of videos": (
+        "Annotations/v1/a.xml Annotations/v2/a.xml frames/v1/a.jpg frames/v2/a.jpg",
+        {"all": "frames/v1/a.jpg frames/v2/a.jpg"},
+    ),
     "glued names": (
         "TrainLabels/a.xml TrainImages/a.jpg TestLabels/a.xml TestImages/a.jpg",
         {"TestLabels": "TestImages/a.jpg", "TrainLabels": "TrainImages/a.jpg"},

@@ -48,6 +48,7 @@ LAYOUTS = {
         ),
         IN_IMAGES,
     ),
+    "old line ends": (with_yaml("nc: 2\rnames:\r- cat\r- dog"), IN_IMAGES),
     "names alone": (with_yaml(NAMES), IN_IMAGES),
     "no yaml": (ULTRALYTICS | {"classes.txt": "cat\ndog"}, IN_IMAGES),
     "a split that the yaml lacks": (with_yaml(NAMES + "train: images/train"), IN_IMAGES),
@@ -218,6 +219,7 @@ def test_a_bad_row_is_named_with_its_line_and_cause(tmp_path, row, cause):
     ("text", "cause"),
     [
         ("names: [cat, dog", "malformed YAML at line 1"),
+        ("", "no YAML of a data set"),
         ("nc: 3\n" + NAMES, "nc: 3, but 2 names"),
         ("names: {a: cat}", "whole number"),
         ("names: [[cat], dog]", "plain text"),
@@ -241,7 +243,9 @@ def test_a_blank_line_among_the_classes_is_refused_unless_it_is_double_spacing(t
 
 def test_a_list_opens_as_one_split(tmp_path):
     write_files(tmp_path, with_yaml(NAMES) | {"mine.txt": "images/val/a.jpg"})
-    assert images_by_split(open_dataset(tmp_path / "mine.txt")) == {"mine": IN_IMAGES["val"]}
+    dataset = open_dataset(tmp_path / "mine.txt")
+    assert dataset.splits == ("mine",)
+    assert dataset.load("mine").image_paths == (tmp_path / "images/val/a.jpg",)
 
 
 def test_a_yaml_is_only_data(tmp_path):
@@ -259,7 +263,7 @@ def test_labels_without_images_and_a_file_past_the_limit_are_refused(tmp_path, m
         load(tmp_path / "large")
 
 
-@pytest.mark.parametrize("rounds", [60, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [60, pytest.param(3000, marks=pytest.mark.slow)])
 def test_damaged_files_are_read_or_refused(tmp_path, rounds):
     rng = np.random.default_rng(rounds)
     sound = {

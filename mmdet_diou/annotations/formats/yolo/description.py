@@ -17,6 +17,7 @@ _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "va
 _NAMES_KEY = re.compile(r"""(^|[{,])\s*["']?names["']?\s*[:=]""", re.MULTILINE)
 _COUNT_KEY = re.compile(r"^(nc\s*:|classes\s*=)", re.MULTILINE)
 _SPLIT_KEY = re.compile(rf"^({'|'.join(_SPLIT_KEYS)})\s*[:=]", re.MULTILINE)
+_USUAL_NAME = re.compile(r"data(set)?\.ya?ml", re.IGNORECASE)
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -54,9 +55,9 @@ def find_description(tree: Tree) -> Description | None:
     """The one nearest to the root; of several there, the one called ``data``."""
     paths = tree.paths(SUFFIXES)
     tree.watch(paths)
-    found = [path for path in paths if _is_description(read_start(path, MAX_DESCRIPTION_BYTES))]
+    found = list(filter(_is_description, paths))
     found = [path for path in found if path.count(os.sep) == found[0].count(os.sep)]
-    found = [p for p in found if re.match(r"data(set)?\.ya?ml$", base_name(p), re.I)] or found
+    found = [p for p in found if _USUAL_NAME.fullmatch(base_name(p))] or found
     found = [path for path in found if not path.endswith(".data")] or found
     read = [read_description(tree, path) for path in found]
     for other in read[1:]:
@@ -67,9 +68,13 @@ def find_description(tree: Tree) -> Description | None:
     return read[0] if read else None
 
 
-def _is_description(text: str) -> bool:
+def _is_description(path: str) -> bool:
     """A model's YAML has ``nc`` too, and a training's has ``val``."""
-    return bool(_NAMES_KEY.search(text) or (_COUNT_KEY.search(text) and _SPLIT_KEY.search(text)))
+    text = read_start(path, MAX_DESCRIPTION_BYTES).replace("\r", "\n")
+    is_usual = bool(_USUAL_NAME.fullmatch(base_name(path)))
+    if _NAMES_KEY.search(text) or (is_usual and not text.strip()):
+        return True
+    return bool(_SPLIT_KEY.search(text) and (is_usual or _COUNT_KEY.search(text)))
 
 
 def read_description(tree: Tree, path: str) -> Description:
