@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks.comparison import _WITH_PEAK, _another_run
 from benchmarks.evaluation import make_scene
@@ -15,6 +16,8 @@ from mmdet_diou.study.folder import StudyFolder
 
 def _write_study(folder: StudyFolder) -> None:
     truth, found = make_scene(5000, 80, 7.3, 100)
+    names = tuple(f"{image_id}.jpg" for image_id in truth.image_ids)
+    truth = replace(truth, image_names=names, sources=names)
     rows = [
         plan.Row(
             name=name,

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 
+from mmdet_diou.annotations import open_dataset
 from mmdet_diou.annotations.forms import Detections
 from mmdet_diou.datasets.shapes import generate
 from mmdet_diou.engine.held_out import scored_truth
@@ -28,6 +29,32 @@ DIVERGING = ("--losses=ciou,iou", "--weights=iou=1e39", "--seeds=1")
 
 def tiny_data(folder, train=16, test=4):
     return generate(folder, train=train, test=test)
+
+
+def coco_file(data, split, folder):
+    """One split of ``tiny_data``, with each box as its own mask."""
+    truth, objects = open_dataset(data).load(split), []
+    columns = (truth.image_indices, truth.labels, truth.boxes, truth.areas)
+    for image, label, (x1, y1, x2, y2), area in zip(*(c.tolist() for c in columns), strict=True):
+        shape = dict(
+            bbox=[x1, y1, x2 - x1, y2 - y1], segmentation=[[x1, y1, x2, y1, x2, y2, x1, y2]]
+        )
+        objects.append(
+            dict(
+                shape, id=len(objects) + 1, image_id=image, category_id=label, area=area, iscrowd=0
+            )
+        )
+    content = dict(
+        info={},
+        images=[
+            dict(id=i, file_name=path.name, width=128, height=96)
+            for i, path in enumerate(truth.image_paths)
+        ],
+        categories=[dict(id=i, name=name) for i, name in enumerate(truth.classes)],
+        annotations=objects,
+    )
+    (folder / f"{split}.json").write_text(json.dumps(content))
+    return str(folder / f"{split}.json")
 
 
 class InProcess:

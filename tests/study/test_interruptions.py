@@ -157,7 +157,8 @@ def slurm_command(data, work_dir, *more, **options):
 @pytest.mark.slow
 @needs_slurm
 def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, tmp_path, unbroken):
-    study = slurm_command(data, tmp_path / "study", *STUDY, "--jobs", "1", **LONGER)
+    options = LONGER | {"train_dataloader.num_workers": 1}  # which Slurm signals too
+    study = slurm_command(data, tmp_path / "study", *STUDY, "--jobs", "1", **options)
     script = f"""
         training() {{ until ls study/runs/$1/*.pth &>/dev/null; do sleep 0.05; done; }}
         {study} &
@@ -181,6 +182,8 @@ def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, t
     jobs = [line for line in (tmp_path / "jobs").read_text().splitlines() if "ArrayJobId" in line]
     assert len(jobs) == 4, "the second command was to submit nothing"
     assert sum("Restarts=1" in job for job in jobs) == 2
+    logs = "".join(path.read_text() for path in tmp_path.glob("study/logs/*.out"))
+    assert logs.count("Caught signal SIGUSR2") == 1
     assert_same_numbers(tmp_path / "study", unbroken)
 
 

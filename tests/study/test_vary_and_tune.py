@@ -1,14 +1,11 @@
-import json
-
 import pytest
 
-from mmdet_diou.annotations import open_dataset
 from mmdet_diou.config.fingerprint import samples_by_stage
 from mmdet_diou.config.load import load_config
 from mmdet_diou.errors import UserError
 from mmdet_diou.study.conduct import listing
 from mmdet_diou.study.job import Failure
-from tests.study.support import Pretend, launched, planner_of
+from tests.study.support import Pretend, coco_file, launched, planner_of
 
 RATE, THRESHOLD = "optim_wrapper.optimizer.lr", "model.test_cfg.nms.iou_threshold"
 
@@ -113,17 +110,8 @@ def with_annotation_files(data, folder):
     """A config whose splits each have their own ``ann_file``."""
     options = {}
     for split, stages in (("train", ["train"]), ("test", ["val", "test"])):
-        truth = open_dataset(data).load(split)
-        boxes = [[x, y, right - x, bottom - y] for x, y, right, bottom in truth.boxes.tolist()]
-        objects = zip(truth.image_indices.tolist(), truth.labels.tolist(), boxes, strict=True)
-        content = dict(
-            images=[dict(id=i, file_name=path.name) for i, path in enumerate(truth.image_paths)],
-            categories=[dict(id=i, name=name) for i, name in enumerate(truth.classes)],
-            annotations=[dict(image_id=i, category_id=c, bbox=box) for i, c, box in objects],
-        )
-        (folder / f"{split}.json").write_text(json.dumps(content))
         for stage in stages:
-            options[f"{stage}_dataloader.dataset.ann_file"] = str(folder / f"{split}.json")
+            options[f"{stage}_dataloader.dataset.ann_file"] = coco_file(data, split, folder)
             options[f"{stage}_dataloader.dataset.data_prefix"] = dict(img=str(data / "JPEGImages"))
     (folder / "own.py").write_text(load_config("yolov3_mse_mini", options).pretty_text)
     return dict(study=folder / "own.py")
