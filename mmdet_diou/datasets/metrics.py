@@ -23,6 +23,7 @@ from mmdet_diou.output import OutputFolder, output_file
 from mmdet_diou.registry import METRICS
 
 HEADLINE_SCORES = ("AP", "AP50", "AP75")
+_FAR_OUTSIDE = 1e9  # pixels
 
 
 class _Scored(NamedTuple):
@@ -39,8 +40,11 @@ def from_instances(instances: Any, image_index: int = 0) -> Detections:
     """One image's ``InstanceData``, or its dict. Objects, which have no score, get 0."""
     boxes = getattr(instances["bboxes"], "tensor", instances["bboxes"])
     scores = instances["scores"] if "scores" in instances else torch.zeros(len(boxes))
+    # Early in a run, sound weights can overflow a box's size. That is a false positive like any
+    # other; divergence shows in the loss, the weights and the scores.
+    boxes = boxes.cpu().double().nan_to_num()
     return Detections(
-        boxes=boxes.cpu().double().numpy().reshape(-1, 4),
+        boxes=boxes.clamp(-_FAR_OUTSIDE, _FAR_OUTSIDE).numpy().reshape(-1, 4),
         scores=scores.cpu().double().numpy(),
         image_indices=np.full(len(boxes), image_index, np.int64),
         labels=instances["labels"].cpu().long().numpy(),

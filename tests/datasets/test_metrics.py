@@ -106,3 +106,11 @@ def test_beside_a_stock_data_set_the_truth_is_what_the_pipeline_packs():
     )
     metric.process(None, [sample])
     assert metric.evaluate(1)["voc/AP"] == pytest.approx(0.5)
+
+
+def test_a_box_whose_size_overflowed_is_a_false_positive(tmp_path):
+    root = write_voc(tmp_path, {"a": [("cat", 1, 1, 11, 11)]}, test="a")
+    boxes = torch.tensor([[-torch.inf, 0, torch.inf, torch.nan], [0, 0, 1e30, 9], [0, 0, 10, 10]])
+    found = dict(bboxes=boxes, labels=torch.zeros(3).long(), scores=torch.tensor([0.9, 0.8, 0.7]))
+    _, scores = scored("VOC", root, [dict(img_id="a", pred_instances=found)])
+    assert scores["voc/AP"] == pytest.approx(1 / 3)
