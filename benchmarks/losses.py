@@ -7,10 +7,12 @@ from functools import partial
 from types import ModuleType
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks.harness import Row, Settings, compare, optional
+from benchmarks.in_turn import medians_in_turn
 from mmdet_diou.ops import box_loss, inputs
 from tests.ops import references
 
@@ -55,7 +57,7 @@ def _peers(kind: str) -> dict[str, Loss]:
     return peers or {"autograd": lambda a, b: (1 - references.overlap(a, b, kind)).mean()}
 
 
-def _step(loss: Loss, pred: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
+def step(loss: Loss, pred: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
     pred.grad = None
     value = loss(pred, *others)
     value.backward()
@@ -75,11 +77,11 @@ def _row(
         torch.testing.assert_close(mine[0], theirs[0], rtol=5e-3, atol=0)
         assert (mine[1] - theirs[1]).norm() <= 2e-2 * mine[1].norm(), "The gradients differ."
 
-    steps = {name: partial(_step, peer, *data) for name, peer in peers.items()}
-    return compare(settings, work, partial(_step, ours, *data), steps, check=check, goal=goal)
+    steps = {name: partial(step, peer, *data) for name, peer in peers.items()}
+    return compare(settings, work, partial(step, ours, *data), steps, check=check, goal=goal)
 
 
-def _pairs(count: int, device: str) -> tuple[Tensor, Tensor]:
+def random_pairs(count: int, device: str) -> tuple[Tensor, Tensor]:
     target = references.spread_boxes(count)
     return references.jittered(target).to(device).requires_grad_(), target.to(device)
 
@@ -88,7 +90,7 @@ def run(settings: Settings) -> Iterator[Row]:
     registered = optional("mmdet_diou.models.losses")
     on_cpu = settings.device == "cpu"
     for count, goal, module_goal in _SIZES:
-        data = _pairs(count, settings.device)
+        data = random_pairs(count, settings.device)
         for kind, name in _NAMES.items():
             work, peers = f"{name} loss, {count:,} pairs", _peers(kind)
             ours = partial(box_loss, kind=kind, reduction="mean")
@@ -99,11 +101,47 @@ def run(settings: Settings) -> Iterator[Row]:
 
     if registered and (stock := optional("mmdet.models.losses")):
         yield from _weighted_rows(settings, registered, stock)
+        yield from in_turn_rows(settings, registered)
 
     for _ in range(2):  # The first fills the cache.
         seconds = float(subprocess.check_output([sys.executable, "-c", _FIRST_CALLS]))
     work = "Importing the ops and loading their kernels in a second process"
     yield Row(work, seconds, goal=0.5, note="CPU time")
+
+
+class _NoWork(torch.autograd.Function):
+    """What torch charges for any loss of one node: it hands back results that are ready."""
+
+    @staticmethod
+    def forward(ctx, pred, gradient):
+        ctx.gradient = gradient
+        return torch.from_numpy(np.empty((), np.float32))
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return torch.from_numpy(ctx.gradient), None
+
+
+class _NoLoss(torch.nn.Module):
+    def forward(self, pred, target):
+        return _NoWork.apply(pred, np.empty(pred.shape, np.float32))
+
+
+def in_turn_rows(settings: Settings, registered: ModuleType) -> Iterator[Row]:
+    """``GIoULoss`` against the faster peer, when each call follows one of the other."""
+    for count in (97, 1500):
+        data = random_pairs(count, settings.device)
+        for name, ours, goal in (
+            ("`GIoULoss`", registered.GIoULoss(), 6),
+            ("The floor: a module that computes nothing", _NoLoss(), None),
+        ):
+            times = {
+                peer: medians_in_turn(settings, *(partial(step, f, *data) for f in (ours, loss)))
+                for peer, loss in _peers("giou").items()
+            }
+            peer = min(times, key=lambda peer: times[peer][1])
+            mine, theirs = times[peer]
+            yield Row(f"{name}, {count:,} pairs, in turn", mine, peer, theirs, goal, note="median")
 
 
 def _weighted_rows(settings: Settings, registered: ModuleType, stock: ModuleType) -> Iterator[Row]:
@@ -112,7 +150,9 @@ def _weighted_rows(settings: Settings, registered: ModuleType, stock: ModuleType
 
     def weighted_pairs(count: int, share: float) -> tuple[Tensor, ...]:
         positive = torch.rand(count, 1, generator=torch.Generator().manual_seed(0)) < share
-        return *_pairs(count, settings.device), positive.float().repeat(1, 4).to(settings.device)
+        return *random_pairs(count, settings.device), positive.float().repeat(1, 4).to(
+            settings.device
+        )
 
     data = weighted_pairs(280_000, 0.01)
     for kind, name in _NAMES.items():
@@ -134,7 +174,7 @@ def _weighted_rows(settings: Settings, registered: ModuleType, stock: ModuleType
     for kind, name in _NAMES.items():
         losses = getattr(registered, f"{name}Loss")(), _mmdet_loss(kind)["mmdet"]
         with mock.patch.object(inputs, "runs_compiled", return_value=False):
-            mine, theirs = (count_operations(partial(_step, loss, *data)) for loss in losses)
+            mine, theirs = (count_operations(partial(step, loss, *data)) for loss in losses)
         note = f"host synchronisations: {mine[1]} against {theirs[1]}"
         yield Row(
             f"{name} loss on the tensor path",

@@ -26,8 +26,8 @@ _LOG_2_LOW = -2.1219444005469058277e-4
 _NAN = np.float32("nan")
 
 
-def _series(coefficients: list[float], enough_for_float32: int) -> Any:
-    """The polynomial with these coefficients, lowest first. float32 stops sooner."""
+def _series(coefficients: list[float], enough_for_float32: int | None = None) -> Any:
+    """The polynomial with these coefficients, lowest first. float32 may stop sooner."""
 
     @intrinsic
     def series(typing: Any, x: Any) -> Any:
@@ -46,6 +46,16 @@ def _series(coefficients: list[float], enough_for_float32: int) -> Any:
 
 _exp_series = _series([1 / math.factorial(n) for n in range(14)], 8)  # for |x| <= log(2) / 2
 _artanh_series = _series([1 / (2 * n + 1) for n in range(11)], 5)  # in x², for |x| <= 0.172
+# (arctan(t) / t − 1) / t² in t², for |t| <= tan(π / 8): a polynomial for float32, else a quotient.
+_arctan_single = _series([-0.333329491539, 0.199777106478, -0.138776856032, 0.0805374449538])
+_arctan_top = _series([
+    -64.85021904942025, -122.88666844901361, -75.00855792314705, -16.157537187333652,
+    -0.8750608600031904,
+])  # fmt: skip
+_arctan_bottom = _series([
+    194.5506571482614, 485.3903996359137, 432.88106049129027, 165.02700983169885,
+    24.858464901423062, 1.0,
+])  # fmt: skip
 
 
 @intrinsic
@@ -123,22 +133,14 @@ def power(base: Number, exponent: Number) -> Number:
 
 @inlined
 def arctan2(y: Number, x: Number) -> Number:
-    """The angle of a point, to double precision.
-
-    The coefficients are those of the Cephes library's rational approximation on [−0.66, 0.66].
-    """
+    """The angle of a point. The coefficients are those of the Cephes library."""
     small, large = minimum(abs(y), abs(x)), maximum(abs(y), abs(x))
-    near_diagonal = small > cast(0.66, x) * large
+    near_diagonal = small > cast(math.tan(math.pi / 8), x) * large
     below = where(near_diagonal, small + large, where(large > ZERO, large, ONE))
     tangent = where(near_diagonal, small - large, small) / below
     z = tangent * tangent
-    p = cast(-0.8750608600031904, z) * z - cast(16.157537187333652, z)
-    p = (p * z - cast(75.00855792314705, z)) * z - cast(122.88666844901361, z)
-    p = p * z - cast(64.85021904942025, z)
-    q = (z + cast(24.858464901423062, z)) * z + cast(165.02700983169885, z)
-    q = (q * z + cast(432.88106049129027, z)) * z + cast(485.3903996359137, z)
-    q = q * z + cast(194.5506571482614, z)
-    angle = tangent + tangent * (z * p / q) + where(near_diagonal, cast(math.pi / 4, z), ZERO)
+    excess = z * _by_precision(z, _arctan_single(z), _arctan_top(z) / _arctan_bottom(z))
+    angle = tangent + tangent * excess + where(near_diagonal, cast(math.pi / 4, z), ZERO)
     angle = where(abs(y) > abs(x), cast(math.pi / 2, z) - angle, angle)
     angle = where(x < ZERO, cast(math.pi, z) - angle, angle)
     return where(y < ZERO, -angle, angle)

@@ -56,10 +56,8 @@ class RunningMeans(nn.Module):
     def forward(self, pred: Tensor, target: Tensor, weight: Tensor | None) -> Values:
         """The formula's options and means. In training, these rows count towards the means."""
         if self.training and torch.is_grad_enabled():
-            inputs.check_boxes("pred", pred)
-            inputs.check_boxes("target", target)
             with torch.no_grad():
-                self._add_rows(*inputs.broadcast(pred, target), weight)
+                self._add_rows(*inputs.paired_boxes(pred, target), weight)
         return self._values(pred)
 
     def _values(self, pred: Tensor) -> Values:

@@ -8,10 +8,13 @@ from mmdet_diou.geometry import HALF, TWO, ZERO, Namespace, Number, Pair, consta
 from mmdet_diou.jit import scalars
 from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.ops import inputs
-from mmdet_diou.ops.loss import REDUCTIONS, ClosedFormLoss, fit_weight
+from mmdet_diou.ops.closed_form import FromArrays, FromTensors
+from mmdet_diou.ops.loss import REDUCTIONS, fit_weight
 
 # In place of smooth L1's beta, which is never negative.
 SQUARED = -1.0
+# beta, the weight, a factor on all numbers, and whether they are summed.
+_Options = tuple[float, Tensor | None, float, bool]
 
 
 def scaled_delta_loss(
@@ -30,7 +33,10 @@ def scaled_delta_loss(
         if weight.requires_grad:
             losses = weight * scaled_delta_loss(pred, target, beta, weight != 0, "none", factor)
             return losses.sum() if summed else losses
-    return ClosedFormLoss.apply(pred, target, _evaluate, (beta, weight, factor, summed))
+    options = beta, weight, factor, summed
+    if inputs.runs_compiled(pred):
+        return FromArrays.apply(pred, target, _in_loops, options)
+    return FromTensors.apply(pred, target, _on_tensors, options)
 
 
 @inlined
@@ -59,27 +65,24 @@ def _fill(
         losses[i], slopes[i] = _loss_and_slope(scalars, constant(beta, error), error, scale)
 
 
-def _evaluate(
-    pred: Tensor,
-    target: Tensor,
-    _: bool,
-    beta: float,
-    weight: Tensor | None,
-    factor: float,
-    summed: bool,
-) -> tuple[Tensor, Tensor]:
-    """These losses are symmetric, so it does not matter which of the two is the target."""
-    dtype = inputs.working_dtype(pred, target)
-    if not inputs.runs_compiled(pred):
-        errors = pred.to(dtype) - target.to(dtype)
-        scale = errors.new_full((), factor) if weight is None else weight.to(dtype) * factor
-        values, gradients = _loss_and_slope(torch, beta, errors, scale)
-        return (values.sum() if summed else values), gradients
-    preds, targets = inputs.flat_array(pred, dtype), inputs.flat_array(target, dtype)
-    weights = preds[:0] if weight is None else inputs.flat_array(weight, dtype)
-    slopes = np.empty(pred.shape, preds.dtype)
+# These losses are symmetric, so neither function asks which of the two is the target.
+def _in_loops(
+    own: Tensor, other: Tensor, _: bool, options: _Options
+) -> tuple[np.ndarray, np.ndarray]:
+    beta, weight, factor, summed = options
+    dtype = inputs.working_dtype(own, other)
+    first, second = inputs.flat_array(own, dtype), inputs.flat_array(other, dtype)
+    weights = first[:0] if weight is None else inputs.flat_array(weight, dtype)
+    slopes = np.empty(own.shape, first.dtype)
     losses = np.empty_like(slopes)
-    _fill(beta, preds, targets, weights, factor, losses.ravel(), slopes.ravel())
-    return torch.from_numpy(np.asarray(losses.sum()) if summed else losses), torch.from_numpy(
-        slopes
-    )
+    _fill(beta, first, second, weights, factor, losses.ravel(), slopes.ravel())
+    return (np.asarray(losses.sum()) if summed else losses), slopes
+
+
+def _on_tensors(own: Tensor, other: Tensor, _: bool, options: _Options) -> tuple[Tensor, Tensor]:
+    beta, weight, factor, summed = options
+    dtype = inputs.working_dtype(own, other)
+    errors = own.to(dtype) - other.to(dtype)
+    scale = errors.new_full((), factor) if weight is None else weight.to(dtype) * factor
+    losses, slopes = _loss_and_slope(torch, beta, errors, scale)
+    return (losses.sum() if summed else losses), slopes

@@ -51,7 +51,7 @@ def runs_compiled(tensor: Tensor) -> bool:
         tensor.is_cpu
         and type(tensor) in _PLAIN_TENSORS
         and not is_compiling()
-        and not torch.jit.is_tracing()
+        and not torch._C._is_tracing()
     )
 
 
@@ -81,6 +81,18 @@ def broadcast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         ) from None
 
 
+def paired_boxes(pred: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The two, checked and of one shape."""
+    # The usual case comes first, since every call shows in the time of a small loss.
+    if type(pred) is type(target) is Tensor:
+        shape = pred.shape
+        if shape and shape[-1] == 4 and shape == target.shape:
+            return pred, target
+    check_boxes("pred", pred)
+    check_boxes("target", target)
+    return broadcast(pred, target)
+
+
 def working_dtype(a: Tensor, b: Tensor) -> torch.dtype:
     """At least float32: in half precision the area of a 300-pixel box overflows."""
     return torch.float64 if a.dtype is torch.float64 or b.dtype is torch.float64 else torch.float32
@@ -90,6 +102,4 @@ def flat_array(tensor: Tensor, dtype: torch.dtype) -> np.ndarray:
     """The tensor's numbers in a row, sharing its memory where they already lie so."""
     if tensor.dtype is not dtype:
         tensor = tensor.to(dtype)
-    if tensor.requires_grad and torch.is_grad_enabled():
-        tensor = tensor.detach()
-    return tensor.contiguous().numpy().ravel()
+    return tensor.contiguous().numpy(force=True).ravel()

@@ -1,7 +1,6 @@
 """The loss of any formula. Value and gradient come from one pass, and make one autograd node."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,13 @@ from mmdet_diou.errors import UserError
 from mmdet_diou.formulas import Bound, Kind
 from mmdet_diou.jit import generated
 from mmdet_diou.ops import inputs, pair_kernels, pair_tensors
+from mmdet_diou.ops.closed_form import FromArrays, FromTensors
 from mmdet_diou.ops.pair_tensors import Values
 
 REDUCTIONS = {name: name for name in ("none", "mean", "sum")}
+# The formula, its values, the weight, a factor on all rows, and whether they are summed.
+_Options = tuple[Bound, Values, Tensor | None, float, bool]
+# The gradient of a tiny box is huge, and has to fit the precision in which it goes back.
 _LARGEST = {
     dtype: torch.finfo(dtype).max
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -42,7 +45,7 @@ def box_loss(
     Returns:
         float64 if either input is, else float32.
     """
-    bound = inputs.bound_formula(kind, **options)
+    bound = inputs.bound_formula(kind, *options)
     return scaled_box_loss(pred, target, bound, bound.values, weight, reduction, 1.0)
 
 
@@ -59,10 +62,7 @@ def scaled_box_loss(
 
     ``values`` are ``bound.values``, with any running means as they now stand.
     """
-    inputs.check_boxes("pred", pred)
-    inputs.check_boxes("target", target)
-    if pred.shape != target.shape:
-        pred, target = inputs.broadcast(pred, target)
+    pred, target = inputs.paired_boxes(pred, target)
     if inputs.choose("reduction", reduction, REDUCTIONS) == "mean":
         factor /= max(1, pred.numel() // 4)
     summed = reduction != "none"
@@ -73,7 +73,10 @@ def scaled_box_loss(
             counted = weight != 0
             losses = weight * scaled_box_loss(pred, target, bound, values, counted, "none", factor)
             return losses.sum() if summed else losses
-    return ClosedFormLoss.apply(pred, target, _evaluate, (bound, values, weight, factor, summed))
+    options = bound, values, weight, factor, summed
+    if inputs.runs_compiled(pred):
+        return FromArrays.apply(pred, target, _in_loops, options)
+    return FromTensors.apply(pred, target, _on_tensors, options)
 
 
 def fit_weight(weight: Tensor, shape: torch.Size) -> Tensor:
@@ -95,61 +98,30 @@ def _kernel(bound: Bound, for_target: bool) -> Any:
     return generated.specialised(pair_kernels.loss_loop, bound.loss_program(for_target))
 
 
-def _evaluate(
-    own: Tensor,
-    other: Tensor,
-    for_target: bool,
-    bound: Bound,
-    values: Values,
-    weight: Tensor | None,
-    factor: float,
-    summed: bool,
-) -> tuple[Tensor, Tensor]:
+def _in_loops(
+    own: Tensor, other: Tensor, for_target: bool, options: _Options
+) -> tuple[np.ndarray, np.ndarray]:
+    bound, values, weight, factor, summed = options
     dtype = inputs.working_dtype(own, other)
-    # The gradient of a tiny box is huge, and has to fit the precision in which it goes back.
     limit = _LARGEST.get(own.dtype) or _LARGEST[dtype]
-    if not inputs.runs_compiled(own):
-        weight = None if weight is None else weight.to(dtype)
-        losses, slopes = pair_tensors.losses_and_gradients(
-            bound, for_target, own.to(dtype), other.to(dtype), values, weight, factor, limit
-        )
-        return (losses.sum() if summed else losses), slopes
     first, second = inputs.flat_array(own, dtype), inputs.flat_array(other, dtype)
     weights = first[:0] if weight is None else inputs.flat_array(weight, dtype)
     gradients = np.empty(own.shape, first.dtype)
-    out = np.empty(() if summed else gradients.shape[:-1], first.dtype)
+    losses = np.empty(() if summed else gradients.shape[:-1], first.dtype)
     _kernel(bound, for_target)(
-        first, second, weights, values, factor, limit, out.ravel(), gradients.ravel()
+        first, second, weights, values, factor, limit, losses.ravel(), gradients.ravel()
     )
-    return torch.from_numpy(out), torch.from_numpy(gradients)
+    return losses, gradients
 
 
-class ClosedFormLoss(torch.autograd.Function):
-    """A loss from ``evaluate(own, other, for_target, *options)``.
-
-    That returns the value and the gradient in ``own``, which is the target if ``for_target``.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        pred: Tensor,
-        target: Tensor,
-        evaluate: Callable[..., tuple[Tensor, Tensor]],
-        options: tuple[Any, ...],
-    ) -> Tensor:
-        losses, by_pred = evaluate(pred, target, False, *options)
-        by_target = evaluate(target, pred, True, *options)[1] if ctx.needs_input_grad[1] else None
-        ctx.save_for_backward(by_pred, by_target)
-        return losses
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        if torch.is_grad_enabled():
-            raise UserError("The box losses have no second derivative: drop create_graph=True.")
-        by_pred, by_target = ctx.saved_tensors
-        if upstream.ndim == 0 and inputs.runs_compiled(upstream) and upstream.item() == 1:
-            return by_pred, by_target, None, None
-        if 0 < upstream.ndim < by_pred.ndim:
-            upstream = upstream.unsqueeze(-1)
-        return by_pred * upstream, None if by_target is None else by_target * upstream, None, None
+def _on_tensors(
+    own: Tensor, other: Tensor, for_target: bool, options: _Options
+) -> tuple[Tensor, Tensor]:
+    bound, values, weight, factor, summed = options
+    dtype = inputs.working_dtype(own, other)
+    limit = _LARGEST.get(own.dtype) or _LARGEST[dtype]
+    weight = None if weight is None else weight.to(dtype)
+    losses, gradients = pair_tensors.losses_and_gradients(
+        bound, for_target, own.to(dtype), other.to(dtype), values, weight, factor, limit
+    )
+    return (losses.sum() if summed else losses), gradients
