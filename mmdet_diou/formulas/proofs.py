@@ -85,19 +85,36 @@ def summands(value: Value, iou: Value) -> list[tuple[int, Value]]:
 
 
 def never_above_iou(graph: Graph) -> bool:
-    """Whether 1 − the loss is IoU less terms that cannot be negative."""
+    """Whether the loss is at least 1 − IoU, by the least that each of its terms can be."""
     tape = Tape()
     pair, (loss,) = Pair.on(tape), tape.replay(graph)
-    terms = [(-1, tape.lift(1)), (1, pair.iou), *summands(loss, pair.iou)]
-    constant = sum(sign * term.known for sign, term in terms if term.known is not None)
-    ious = sum(sign for sign, term in terms if term is pair.iou)
+    iou, gap = pair.iou, 1 - pair.iou
     bounds = _bounds(tape, pair)
-    lowest = [
-        min(sign * end for end in bounds[term.position])
-        for sign, term in terms
-        if term.known is None and term is not pair.iou
-    ]
-    return constant + min(0, ious) + sum(lowest) >= 0
+
+    def factors(value: Value) -> list[tuple[Value, Bounds]]:
+        """Each way to read ``value`` as another value times something within bounds."""
+        if value.operation == "mul":
+            a, b = value.arguments
+            return [(a, bounds[b.position]), (b, bounds[a.position])]
+        if value.operation == "pow" and value.arguments[0] is iou:
+            return [(iou, (0.0, 1.0))] if bounds[value.arguments[1].position][0] >= 1 else []
+        return []
+
+    at_most_iou = {iou.position}
+    for value in tape.values:
+        if any(v.position in at_most_iou and 0 <= lo <= hi <= 1 for v, (lo, hi) in factors(value)):
+            at_most_iou.add(value.position)
+
+    # The loss less (1 − IoU) is at least constant + slope × IoU.
+    constant, slope = -1.0, 1.0
+    for sign, term in summands(loss, iou):
+        if term is iou or (sign < 0 and term.position in at_most_iou):
+            slope += sign
+        elif sign > 0 and any(v is gap and low >= 1 for v, (low, _) in factors(term)):
+            constant, slope = constant + 1, slope - 1
+        else:
+            constant += min(sign * end for end in bounds[term.position])
+    return constant + min(0, slope) >= 0
 
 
 def _times(a: Bounds, b: Bounds) -> Bounds:

@@ -16,11 +16,15 @@ from typing import Any
 from mmdet_diou.errors import UserError
 from mmdet_diou.formulas.graph import MOST_OPERATIONS, Graph
 from mmdet_diou.formulas.options import Option
-from mmdet_diou.formulas.pair import Pair
+from mmdet_diou.formulas.pair import Box, Pair
 from mmdet_diou.formulas.tape import Tape
 from mmdet_diou.formulas.values import USE_OUR_FUNCTIONS, Untraceable, Value, where
 
 _MOST_BRANCHES = 64
+_MEMBERS: dict[type, str] = {
+    Box: "x1 y1 x2 y2 w h cx cy area scaled",
+    Pair: "pred target enclosing intersection union iou dx dy distance",
+}
 
 
 @dataclass(frozen=True)
@@ -115,9 +119,12 @@ def _explained(function: Callable[..., Any], error: Exception) -> str:
     own = [frame for frame in frames if frame.filename == code.co_filename]
     line, text = (own[-1].lineno, own[-1].line) if own else (code.co_firstlineno, "")
     cure = str(error)
-    if not isinstance(error, Untraceable | UserError):
+    owner = type(getattr(error, "obj", None))
+    if isinstance(error, AttributeError) and owner in _MEMBERS:
+        cure = f"A {owner.__name__.lower()} has no {error.name!r}. It has {_MEMBERS[owner]}."
+    elif not isinstance(error, Untraceable | UserError):
         cure = f"{type(error).__name__}: {cure.splitlines()[0] if cure else ''}"
-        if isinstance(error, TypeError) or getattr(error, "obj", None).__class__ is Value:
+        if isinstance(error, TypeError) or owner is Value:
             cure += f"\n{USE_OUR_FUNCTIONS}"
     quoted = f"\n    {text}\n" if text else " "
     return f"{code.co_filename}, line {line}, in the formula {function.__name__}:{quoted}{cure}"

@@ -18,9 +18,11 @@ from mmdet_diou.jit.machine_code import digest_of
 
 _HEADER = """\
 from math import sqrt
-from mmdet_diou.jit.elementary import arctan2, exp, log, power
+from mmdet_diou.jit.elementary import arctan2
 from mmdet_diou.jit.scalars import cast, divisor, maximum, minimum, sign, where
 """
+_VECTORISED = "from mmdet_diou.jit.elementary import exp, log, power\n"
+_ONE_BY_ONE = "from math import exp, log, pow as power\n"
 _SPELLINGS = {
     # A bare number would widen float32 code to float64.
     "constant": "cast({0!r}, a[0])",
@@ -46,13 +48,20 @@ def load(source: str) -> ModuleType:
 
 
 @functools.cache
-def specialised(factory: Callable[..., Callable[..., Any]], *graphs: Graph) -> Any:
+def specialised(
+    factory: Callable[..., Callable[..., Any]], *graphs: Graph, vectorised: bool = True
+) -> Any:
     """The compiled loop that ``factory`` makes around these graphs.
 
     ``factory`` is given a function ``pair(a, b, scale, options)`` for each graph. That takes two
     boxes as tuples of numbers, and a tuple of floats as options, and returns a tuple of outputs.
+
+    Args:
+        vectorised: False for a loop over a pair or two, where the C library's exp, log and pow are
+            quicker than ours.
     """
-    sources = [_HEADER + emit.function(graph, _SPELLINGS) for graph in graphs]
+    header = _HEADER + (_VECTORISED if vectorised else _ONE_BY_ONE)
+    sources = [header + emit.function(graph, _SPELLINGS) for graph in graphs]
     loop = factory(*map(_inlined_pair, sources))
     # Two loops of one name that were compiled in different processes would share a symbol.
     loop.__qualname__ = f"{factory.__name__}.{loop.__name__}_{digest_of(sources)}"

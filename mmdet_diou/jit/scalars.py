@@ -44,7 +44,7 @@ def _extreme(comparison: str) -> Callable[..., Number]:
 
 minimum = _extreme("<")
 maximum = _extreme(">")
-exp, arctan2 = math.exp, math.atan2
+exp = math.exp
 
 
 @intrinsic

@@ -8,13 +8,14 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import torch
+from mmengine.logging import print_log
 from torch import Tensor, nn
 
 from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
 from mmdet_diou.models.options import refuse_stray_keys
 from mmdet_diou.models.running_means import RunningMeans
-from mmdet_diou.ops import inputs
+from mmdet_diou.ops import inputs, triton_loss
 from mmdet_diou.ops.delta_loss import SQUARED, scaled_delta_loss
 from mmdet_diou.ops.loss import REDUCTIONS, scaled_box_loss
 from mmdet_diou.registry import MODELS
@@ -150,13 +151,23 @@ class FormulaLoss(_RegressionLoss):
         self.bound = self.formula.bind(**options)
         self.in_pixels = self.bound.in_pixels
         self.means = RunningMeans(self.bound) if self.formula.has_state else None
+        self._logged_path: str | None = None
 
     def _scaled(
         self, pred: Tensor, target: Tensor, weight: Tensor | None, reduction: str, factor: float
     ) -> Tensor:
         bound, means = self.bound, self.means
         values = bound.values if means is None else means(pred, target, weight)
-        return scaled_box_loss(pred, target, bound, values, weight, reduction, factor)
+        loss = scaled_box_loss(pred, target, bound, values, weight, reduction, factor)
+        if pred.is_cuda and not inputs.is_compiling():
+            self._log_path()
+        return loss
+
+    def _log_path(self) -> None:
+        """Say whether the fused kernel runs on the GPU, at first and if that changes."""
+        if (path := triton_loss.path_of(self.bound)) != self._logged_path:
+            self._logged_path = path
+            print_log(path, "current")
 
     def extra_repr(self) -> str:
         options = "".join(f", {key}={value}" for key, value in self.bound.options.items())

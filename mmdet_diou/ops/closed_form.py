@@ -48,15 +48,15 @@ class FromArrays(torch.autograd.Function):
     ) -> Tensor:
         losses, by_pred = evaluate(pred, target, False, options)
         by_target = evaluate(target, pred, True, options)[1] if ctx.needs_input_grad[1] else None
-        ctx.arrays = by_pred, by_target
+        ctx.kept = by_pred, by_target, losses.ndim == 0
         return torch.from_numpy(losses)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
-        by_pred, by_target = ctx.arrays
+        by_pred, by_target, is_total = ctx.kept
         if by_target is not None:
             return _chained(upstream, torch.from_numpy(by_pred), torch.from_numpy(by_target))
-        if upstream.ndim == 0 and upstream.item() == 1 and not torch.is_grad_enabled():
+        if is_total and upstream.tolist() == 1 and not torch.is_grad_enabled():
             # A copy, since autograd may add to it in place, and backward may be run again.
             return torch.from_numpy(by_pred.copy()), None, None, None
         return _chained(upstream, torch.from_numpy(by_pred), None)

@@ -102,4 +102,6 @@ def flat_array(tensor: Tensor, dtype: torch.dtype) -> np.ndarray:
     """The tensor's numbers in a row, sharing its memory where they already lie so."""
     if tensor.dtype is not dtype:
         tensor = tensor.to(dtype)
-    return tensor.contiguous().numpy(force=True).ravel()
+    if tensor.requires_grad and torch.is_grad_enabled():
+        tensor = tensor.detach()
+    return tensor.numpy().ravel()

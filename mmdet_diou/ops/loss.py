@@ -10,7 +10,7 @@ from torch import Tensor
 from mmdet_diou.errors import UserError
 from mmdet_diou.formulas import Bound, Kind
 from mmdet_diou.jit import generated
-from mmdet_diou.ops import inputs, pair_kernels, pair_tensors
+from mmdet_diou.ops import inputs, pair_kernels, pair_tensors, triton_loss
 from mmdet_diou.ops.closed_form import FromArrays, FromTensors
 from mmdet_diou.ops.pair_tensors import Values
 
@@ -22,6 +22,7 @@ _LARGEST = {
     dtype: torch.finfo(dtype).max
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 }
+_NO_WEIGHTS = {torch.float32: np.empty(0, np.float32), torch.float64: np.empty(0, np.float64)}
 
 
 def box_loss(
@@ -45,7 +46,7 @@ def box_loss(
     Returns:
         float64 if either input is, else float32.
     """
-    bound = inputs.bound_formula(kind, *options)
+    bound = inputs.bound_formula(kind, **options)
     return scaled_box_loss(pred, target, bound, bound.values, weight, reduction, 1.0)
 
 
@@ -63,8 +64,10 @@ def scaled_box_loss(
     ``values`` are ``bound.values``, with any running means as they now stand.
     """
     pred, target = inputs.paired_boxes(pred, target)
-    if inputs.choose("reduction", reduction, REDUCTIONS) == "mean":
-        factor /= max(1, pred.numel() // 4)
+    if reduction == "mean":
+        factor /= pred.numel() // 4 or 1
+    else:
+        inputs.choose("reduction", reduction, REDUCTIONS)
     summed = reduction != "none"
     if weight is not None:
         weight = fit_weight(weight, pred.shape)
@@ -102,10 +105,13 @@ def _in_loops(
     own: Tensor, other: Tensor, for_target: bool, options: _Options
 ) -> tuple[np.ndarray, np.ndarray]:
     bound, values, weight, factor, summed = options
-    dtype = inputs.working_dtype(own, other)
-    limit = _LARGEST.get(own.dtype) or _LARGEST[dtype]
-    first, second = inputs.flat_array(own, dtype), inputs.flat_array(other, dtype)
-    weights = first[:0] if weight is None else inputs.flat_array(weight, dtype)
+    dtype = own.dtype
+    limit = _LARGEST.get(dtype)
+    if dtype is not torch.float32 or other.dtype is not dtype:
+        dtype = inputs.working_dtype(own, other)
+        own, other, limit = own.to(dtype), other.to(dtype), limit or _LARGEST[dtype]
+    first, second = own.numpy().ravel(), other.numpy().ravel()
+    weights = _NO_WEIGHTS[dtype] if weight is None else inputs.flat_array(weight, dtype)
     gradients = np.empty(own.shape, first.dtype)
     losses = np.empty(() if summed else gradients.shape[:-1], first.dtype)
     _kernel(bound, for_target)(
@@ -120,8 +126,13 @@ def _on_tensors(
     bound, values, weight, factor, summed = options
     dtype = inputs.working_dtype(own, other)
     limit = _LARGEST.get(own.dtype) or _LARGEST[dtype]
-    weight = None if weight is None else weight.to(dtype)
-    losses, gradients = pair_tensors.losses_and_gradients(
-        bound, for_target, own.to(dtype), other.to(dtype), values, weight, factor, limit
+    found = own.is_cuda and triton_loss.losses_and_gradients(
+        bound, for_target, own, other, values, weight, factor, limit
     )
+    if not found:
+        weight = None if weight is None else weight.to(dtype)
+        found = pair_tensors.losses_and_gradients(
+            bound, for_target, own.to(dtype), other.to(dtype), values, weight, factor, limit
+        )
+    losses, gradients = found
     return (losses.sum() if summed else losses), gradients

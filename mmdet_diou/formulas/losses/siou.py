@@ -17,7 +17,9 @@ def siou(pair: Pair, theta: float = 4.0) -> Value:
     if theta <= 0:
         raise ValueError("theta must be above 0.")
     # The paper's angle cost, 1 − 2 sin²(arcsin(sin a) − π/4), is sin 2a.
-    gamma = 2 - 2 * abs(pair.dx * pair.dy) / (pair.dx**2 + pair.dy**2)
+    angle_cost = 2 * abs(pair.dx * pair.dy) / (pair.dx**2 + pair.dy**2)
+    # The maximum changes nothing. It lets NMS prove that SIoU is at most IoU.
+    gamma = maximum(2 - angle_cost, 0)
     x, y = (pair.dx / pair.enclosing.w) ** 2, (pair.dy / pair.enclosing.h) ** 2
     distance_cost = 2 - exp(-gamma * x) - exp(-gamma * y)
     return 1 - pair.iou + 0.5 * (distance_cost + shape_cost(pair, theta))
