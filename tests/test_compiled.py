@@ -1,6 +1,5 @@
 """The kernels' cache and manners, tried in new processes on a copy of the package."""
 
-import math
 import multiprocessing
 import os
 import shutil
@@ -36,6 +35,21 @@ def kernel(side):
     out = np.empty(1)
     out[0] = factor() * geometry.area((0.0, 0.0, side, side))
     return out
+
+def factory(pair):
+    def loop(a, b):
+        return pair(a, b, 1.0, ())[0]
+    return loop
+"""
+_FORMULAS = """
+from mmdet_diou.formulas import lookup, programs
+from mmdet_diou.jit.generated import specialised
+from mmdet_diou.trial import factory
+
+for name in {names}:
+    kernel = specialised(factory, programs.overlap(lookup(name)))
+    value = kernel((0.0, 0.0, 1.0, 1.0), (3.0, 0.0, 4.0, 1.0))
+    print(value, "loaded" if kernel.stats.cache_hits else "compiled")
 """
 _CALL = """
 import sys
@@ -48,21 +62,24 @@ assert not kernel.stats.cache_hits or "numba.np.linalg" not in sys.modules
 @pytest.fixture
 def package(tmp_path):
     copy = tmp_path / "mmdet_diou"
-    copy.mkdir()
-    source = Path(mmdet_diou.__file__).parent
-    shutil.copy(source / "geometry.py", copy)
-    shutil.copytree(source / "jit", copy / "jit", ignore=shutil.ignore_patterns("__pycache__"))
+    unneeded = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(mmdet_diou.__file__).parent, copy, ignore=unneeded)
     for name, source in (("__init__", ""), ("helper", _HELPER), ("trial", _KERNEL)):
         (copy / f"{name}.py").write_text(source)
     return copy
 
 
-def call_kernel(package, **environment):
-    inherited = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    command = [sys.executable, "-B", "-c", _CALL]
-    return subprocess.check_output(
-        command, cwd=package.parent, env=inherited | environment, text=True
-    ).strip()
+def start(package, code, cache="cache"):
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment["MMDET_DIOU_CACHE"] = str(package.parent / cache)
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(
+        command, cwd=package.parent, env=environment, text=True, stdout=subprocess.PIPE
+    )
+
+
+def call_kernel(package, **options):
+    return start(package, _CALL, **options).communicate()[0].strip()
 
 
 def edit(file, old, new):
@@ -78,14 +95,25 @@ def test_a_kernel_is_cached_until_code_inside_it_changes(package):
     assert call_kernel(package) == "12.0 compiled"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="sets the cache folder in Linux's way")
-def test_a_read_only_install_caches_elsewhere_or_not_at_all(package, tmp_path):
+def test_a_cache_that_is_damaged_or_cannot_be_written_costs_only_time(package, tmp_path):
     # A file in the place of a folder stops even root, whom permissions do not.
-    blocked = package / "__pycache__"
-    blocked.touch()
-    assert call_kernel(package, XDG_CACHE_HOME=str(blocked)) == "9.0 compiled"
-    results = [call_kernel(package, XDG_CACHE_HOME=str(tmp_path / "cache")) for _ in range(2)]
-    assert results == ["9.0 compiled", "9.0 loaded"]
+    (tmp_path / "blocked").touch()
+    assert call_kernel(package, cache="blocked") == "9.0 compiled"
+    assert call_kernel(package) == "9.0 compiled"
+    (stored,) = (tmp_path / "cache/kernels").iterdir()
+    stored.write_bytes(stored.read_bytes()[:-9])
+    assert call_kernel(package) == "9.0 compiled"
+
+
+@pytest.mark.slow
+def test_processes_that_compile_formulas_at_once_share_them_later(package):
+    def run(*names):
+        return start(package, _FORMULAS.format(names=names))
+
+    racers = [run("iou"), run("iou"), run("giou")]
+    assert all("compiled" in each.communicate()[0] for each in racers)
+    printed = run("iou", "giou").communicate()[0].split()
+    assert printed == ["0.0", "loaded", "-0.5", "loaded"]
 
 
 def use_kernels():
@@ -104,17 +132,26 @@ def test_kernels_leave_torchs_threads_and_forked_workers_alone():
 
 
 @njit
-def _angles(y, x, out):
-    for i in range(len(out)):
-        out[i] = elementary.arctan2(y[i], x[i])
+def _elementary(x, y, out):
+    for i in range(len(x)):
+        out[0, i], out[1, i] = elementary.exp(x[i]), elementary.log(x[i])
+        out[2, i], out[3, i] = elementary.arctan2(y[i], x[i]), elementary.power(x[i], y[i])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_arctangent_is_right_to_the_last_digits(dtype):
-    turn = np.linspace(-math.pi / 2, math.pi / 2, 100_001)
-    y = np.append(np.sin(turn), [0, 1, -1, 0, 1e-30, 1e30]).astype(dtype)
-    x = np.append(np.cos(turn), [0, 0, 0, 1, 1, 1]).astype(dtype)
-    out = np.empty_like(x)
-    _angles(y, x, out)
-    expected = np.arctan2(y.astype(float), x.astype(float))
-    np.testing.assert_allclose(out, expected, rtol=3 * np.finfo(dtype).eps, atol=0)
+def test_the_elementary_functions_are_right_to_the_last_digits(dtype):
+    limits, random = np.finfo(dtype), np.random.default_rng(0)
+    odd = [0, 1, -1, 2, -2, 3, 0.5, limits.tiny, limits.smallest_subnormal, limits.max / 2]
+    wide = np.exp(random.uniform(np.log(limits.tiny), np.log(limits.max) - 1, 10_000))
+    x = np.r_[np.repeat(odd, 7), random.normal(0, 3, 50_000), random.normal(0, 300, 10_000), wide]
+    y = np.r_[np.tile(odd[:7], len(odd)), random.normal(0, 3, 70_000)]
+    x, y, out = x.astype(dtype), y.astype(dtype), np.empty((4, len(x)), dtype)
+    _elementary(x, y, out)
+    with np.errstate(all="ignore"):
+        x, y = x.astype(float), y.astype(float)
+        expected = np.array([np.exp(x), np.log(x), np.arctan2(y, x), x**y]).astype(dtype)
+        close = {"atol": 4 * limits.smallest_subnormal, "rtol": 3 * limits.eps}
+        np.testing.assert_allclose(out[:3], expected[:3], **close)
+        # A power's error grows with its logarithm.
+        usual = ~(np.abs(y * np.log(np.abs(x))) > 20) | (x == 0)
+    np.testing.assert_allclose(out[3, usual], expected[3, usual], rtol=40 * limits.eps)

@@ -53,6 +53,36 @@ def test_the_smallest_run_prints_its_table_and_draws_every_picture(tmp_path, mon
             assert np.asarray(picture.convert("L")).std() > 10, path
 
 
+def test_a_formula_from_a_file_has_its_row_and_its_colour(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pulls.py").write_text(
+        "from mmdet_diou.formulas import formula\n"
+        "@formula(label='My $pull$', colour='#ff00ff')\n"
+        "def x(pair): return 1 - pair.iou + 2 * pair.distance\n"
+    )
+    printed = run("--losses", "ciou, pulls:x", "--points", 2, "--steps", 2, "--out", "out")
+    assert "My $pull$" in printed and "GIoU" not in printed
+    assert (tmp_path / "out/final_error.csv").read_text().splitlines()[0] == "x,y,ciou,x"
+    for name in ("error_by_step.png", "trajectories.png"):
+        with Image.open(tmp_path / "out" / name) as picture:
+            distances = np.abs(np.asarray(picture.convert("RGB"), int) - (255, 0, 255)).sum(-1)
+            assert distances.min() < 30, name
+
+
+def test_it_replaces_its_own_files_and_no_other(tmp_path):
+    words = "--points", 1, "--steps", 1, "--no-pictures", "--out", tmp_path
+    (tmp_path / "final_error.csv").write_text("mine")
+    with pytest.raises(UserError, match="would overwrite"):
+        run(*words)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    # With all three it is a folder of release 0.1.0, whose picture is of that earlier run.
+    for name in ("simulation.json", "error_by_step.csv", "final_error.png", "notes.txt"):
+        (tmp_path / name).write_text("earlier")
+    for _ in range(2):
+        run(*words)
+    assert (tmp_path / "notes.txt").exists() and not (tmp_path / "final_error.png").exists()
+
+
 def test_a_mistake_writes_nothing(tmp_path):
     with pytest.raises(UserError, match="Did you mean 'paper'"):
         run("--gradient", "Paper", "--out", tmp_path / "new")

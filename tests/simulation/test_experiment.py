@@ -9,6 +9,7 @@ from mmdet_diou.errors import UserError
 from mmdet_diou.simulation import simulate, trajectory
 from mmdet_diou.simulation.experiment import learning_rates, start_points
 from mmdet_diou.simulation.settings import Settings
+from tests.formulas import references
 from tests.simulation.references import LOSSES, all_cases, descend_by_autograd
 
 STEPS = [0, 20, 50, 100, 160, 200]
@@ -84,6 +85,24 @@ def test_a_trajectory_equals_torchvision_under_autograd(loss):
     np.testing.assert_allclose(path[[0, -1]], [start, end[0]], rtol=1e-10)
 
 
+@pytest.mark.parametrize("name", ["nwd", "wiou"])
+def test_any_formula_descends_as_under_autograd(name):
+    """NWD's constant is the targets' size, and Wise-IoU's mean moves at each step."""
+    options = {"constant": 1} if name == "nwd" else {"mean": 1.0}
+
+    def loss(pred, target):
+        plain = references.Plain(pred, target)
+        if name == "wiou":
+            options["mean"] += 0.01 * ((1 - plain.iou).mean().item() - options["mean"])
+        return getattr(references, name)(plain, **options)
+
+    start, target = (9.6, 10.4, 2.0, 0.7), (10.0, 10.0, 0.6, 1.5)
+    as_tensors = torch.tensor([[start], [target]], dtype=torch.float64)
+    sums, _ = descend_by_autograd(loss, *as_tensors, steps=20)
+    path = trajectory(name, start, target, steps=20)
+    np.testing.assert_allclose(np.abs(path - target).sum(axis=1), sums, rtol=1e-10)
+
+
 def test_threads_change_nothing_and_progress_counts_every_point():
     done = []
     one = simulate(points=200, steps=5, threads=1)
@@ -122,6 +141,10 @@ def test_every_allowed_radius_stays_finite(gradient, radius):
     ("options", "message"),
     [
         ({"gradient": "papre"}, "Did you mean 'paper'"),
+        ({"losses": "ciou,mse"}, "mse is one on deltas"),
+        ({"losses": ["ciou", "CIoU"]}, "named twice"),
+        ({"losses": []}, "at least one loss"),
+        ({"losses": ["siou"], "gradient": "paper"}, "For siou, use the true gradients"),
         ({"radius": -1}, "radius must be"),
         ({"radius": float("nan")}, "radius must be"),
         ({"points": 0}, "points must be"),

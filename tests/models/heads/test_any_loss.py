@@ -151,6 +151,21 @@ def test_reg_decoded_bbox_decides_for_such_a_loss(make_head, decoded):
     assert (head.loss_bbox.target[0].tolist() == box) == decoded
 
 
+@HEADS
+def test_a_formula_in_pixels_is_fed_pixels(make_head):
+    head, seen = make_head(loss_bbox=dict(type="mmdet_diou.NWDLoss")), []
+    head.loss_bbox.register_forward_pre_hook(lambda _, given: seen.append(given[1]))
+    box = [10.0, 12.0, 40.0, 50.0]
+    outputs, losses_of = prepare(head, [scenes.instances([box])])
+    losses_of(outputs)
+    assert seen[0][0].tolist() == box
+
+
+def test_a_formula_in_pixels_is_refused_in_the_proposals_frame():
+    with pytest.raises(UserError, match=r"unit of length.*loss_frame"):
+        scenes.roi_head(loss_bbox=dict(type="mmdet_diou.NWDLoss"), loss_frame="proposal")
+
+
 def test_the_attribute_comes_first_then_the_class_then_the_flag():
     class Inherited(stock_losses.GIoULoss):
         pass
