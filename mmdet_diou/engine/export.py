@@ -13,6 +13,7 @@ from mmengine.registry import MODELS, DefaultScope
 from mmdet_diou.config import load, text
 from mmdet_diou.config.nested import parts
 from mmdet_diou.engine import inference, run_folder, stock_config
+from mmdet_diou.engine.weights import load_weights
 from mmdet_diou.errors import UserError
 from mmdet_diou.files import atomic_writer, write_text
 from mmdet_diou.output import OutputFolder
@@ -24,8 +25,8 @@ _SSD_REPAIR = """
 # In mmdet 3.3.0, SSDHead cannot predict: its base class reads a `loss_cls` that it lacks.
 __import__("importlib").import_module("mmdet.models").SSDHead.loss_cls = None
 """
-# Of a checkpoint's `meta`: the fitted anchors, and the digests of the images that were trained on.
-_KEPT_META = ("fitted", "seen_images")
+# Of a checkpoint's `meta`: the fitted anchors, and the digests of the images that the weights saw.
+_KEPT_META = ("fitted", "seen_images", "validation_images")
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,18 @@ def export(run: str | Path, out: str | Path | None = None) -> Export:
         run: A run's folder, or a checkpoint in it.
     """
     source = Path(run_folder.find_checkpoint(run))
-    stored_at = source.parent / run_folder.CONFIG
-    if not stored_at.is_file():
-        raise UserError(f"{stored_at} is missing: name the folder that `mmdet-diou train` wrote.")
+    if not (out or source.is_file()):
+        raise UserError(f"{run} is in no folder of this machine. Name one with --out.")
     folder = OutputFolder(out or source.parent / "export", "export", [CONFIG, WEIGHTS])
     folder.check([CONFIG, WEIGHTS])
 
-    stored, checkpoint = load.read_stored(stored_at).to_dict(), inference.read_checkpoint(source)
-    meta = checkpoint.get("meta", {})
+    checkpoint = inference.read_run_checkpoint(run)
+    stored, meta = inference.stored_config(run, checkpoint).to_dict(), checkpoint["meta"]
     dataset_meta = _dataset_meta(meta, source)
-    config, notes = _plain_config(stored, dataset_meta["classes"], stored_at)
+    config, notes = _plain_config(stored, dataset_meta["classes"])
     weights = _weights_of_stock_model(config, checkpoint, source)
     notes += stock_config.cut_absolute_paths({"model": config["model"], "steps": _pipeline(config)})
+    notes += stock_config.reading_notes(meta["dataset_meta"].get("levels"))
 
     config_text = _config_text(config, notes)
     plain_meta = {key: meta[key] for key in _KEPT_META if meta.get(key)}
@@ -83,7 +84,7 @@ def _pipeline(config: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _plain_config(
-    stored: dict[str, Any], classes: tuple[str, ...], stored_at: Path
+    stored: dict[str, Any], classes: tuple[str, ...]
 ) -> tuple[dict[str, Any], list[str]]:
     notes = stock_config.translate_model(stored["model"])
     config = stock_config.for_testing(
@@ -96,7 +97,7 @@ def _plain_config(
     foreign = stock_config.foreign_types([config["model"], *_pipeline(config)]) if modules else []
     if foreign:
         config["custom_imports"] = {"imports": modules}
-        load.import_custom_modules(config, stored_at)
+        load.import_custom_modules(config)
         notes.append(
             f"mmdet has no {', '.join(foreign)}. The config imports {', '.join(modules)}: "
             "send that code along."
@@ -110,7 +111,7 @@ def _weights_of_stock_model(
     """Through the model itself, so that what is written is known to build and to fit."""
     with DefaultScope.overwrite_default_scope(config["default_scope"]):
         model = MODELS.build(ConfigDict(config["model"]))
-    inference.load_weights(model, checkpoint, source)
+    load_weights(model, checkpoint, source)
     return model.state_dict()
 
 

@@ -97,6 +97,14 @@ def cut_absolute_paths(config: Part) -> Iterator[str]:
                 yield f"{key} named a file on this machine. Send {part[key]!r} along."
 
 
+def reading_notes(levels: Sequence[float] | None) -> Iterator[str]:
+    if levels:
+        yield (
+            f"{_CHANGES_DETECTIONS}mmdet does not scale images of more than 8 bits as the run did. "
+            f"Convert them to 8 bits first, with {levels[0]:g} as black and {levels[1]:g} as white."
+        )
+
+
 def _is_absolute(text: str) -> bool:
     return PurePosixPath(text).is_absolute() or PureWindowsPath(text).is_absolute()
 
