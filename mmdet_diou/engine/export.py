@@ -70,12 +70,12 @@ def export(run: str | Path, out: str | Path | None = None) -> Export:
 
 
 def _dataset_meta(meta: dict[str, Any], source: Path) -> dict[str, Any]:
-    """The classes alone. The rest says where the data lay."""
+    """Without what says where the data lay."""
     trained = meta.get("dataset_meta") or {}
     if not trained.get("classes"):
         raise UserError(f"{source} names no classes: use a run that `mmdet-diou train` wrote.")
-    kept = {key: tuple(trained[key]) for key in ("classes", "category_ids") if trained.get(key)}
-    return kept | {"palette": "random"}
+    keys = "classes", "category_ids", "levels"
+    return {key: tuple(trained[key]) for key in keys if trained.get(key)} | {"palette": "random"}
 
 
 def _pipeline(config: dict[str, Any]) -> list[dict[str, Any]]:

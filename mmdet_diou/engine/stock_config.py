@@ -37,6 +37,7 @@ _EQUAL_LOSSES: list[tuple[Part, Part]] = [
     ({"kind": "ciou", "alpha_gate": True}, {"type": "CIoULoss"}),
 ]
 _NMS_OPTIONS = ("iou_threshold", "class_agnostic", "max_num", "score_threshold", "offset")
+_OPENCV_LEVELS = (0, 65535)  # its black and white in an image of 16 bits
 _CHANGES_DETECTIONS = "This changes the detections: "
 
 
@@ -98,7 +99,7 @@ def cut_absolute_paths(config: Part) -> Iterator[str]:
 
 
 def reading_notes(levels: Sequence[float] | None) -> Iterator[str]:
-    if levels:
+    if levels and tuple(levels) != _OPENCV_LEVELS:
         yield (
             f"{_CHANGES_DETECTIONS}mmdet does not scale images of more than 8 bits as the run did. "
             f"Convert them to 8 bits first, with {levels[0]:g} as black and {levels[1]:g} as white."

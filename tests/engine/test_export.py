@@ -1,4 +1,3 @@
-import json
 import shutil
 import sys
 import tarfile
@@ -11,11 +10,11 @@ from mmdet_diou.config import text
 from mmdet_diou.config.load import load_config, read_stored
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets import shapes
-from mmdet_diou.engine import run
+from mmdet_diou.engine import commands, run
 from mmdet_diou.engine.export import export
 from mmdet_diou.engine.stock_config import translate_model
 from mmdet_diou.errors import UserError
-from tests.engine.support import REPOSITORY, python
+from tests.engine.support import REPOSITORY, python, read
 from tests.standin.stock import stock_config
 
 # With the colleague's memory layout and batch, the networks' outputs agree to the last bit.
@@ -30,7 +29,7 @@ NO_CAP = {"model.test_cfg.max_per_img": -1}
 OPTIONS = {
     "yolov3": QUICK | NO_CAP | {"model.test_cfg.final_score_thr": 2e-5},
     "ssd": QUICK | NO_CAP | {"model.test_cfg.nms_pre_per_class": -1},
-    "faster_rcnn": QUICK,
+    "faster_rcnn": QUICK | {"model.test_cfg.rcnn.score_thr": 1e-4},
 }
 
 
@@ -55,9 +54,8 @@ def trained(data, tmp_path_factory):
 
 def assert_same_detections(folder, found):
     """The run's own `detections.json` against the colleague's results, image by image."""
-    own = json.loads((folder / "detections.json").read_text())
-    image_ids = list(dict.fromkeys(row["image_id"] for row in own))
-    for image_id, theirs in zip(image_ids, found, strict=True):
+    own = read(folder / "detections.json")
+    for image_id, theirs in zip(("test_0000", "test_0001"), found, strict=True):
         rows = [row for row in own if row["image_id"] == image_id]
         assert len(rows) == len(theirs["scores"]) > 5
         boxes = box_convert(torch.tensor([row["bbox"] for row in rows]), "xywh", "xyxy")
@@ -87,7 +85,7 @@ def test_plain_mmdet_finds_the_same_detections(names, trained, data, tmp_path):
     result = python(script, data, out, *(tmp_path / name for name in names), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     for name in names:
-        assert_same_detections(trained(name), json.loads(out.read_text())[str(tmp_path / name)])
+        assert_same_detections(trained(name), read(out)[str(tmp_path / name)])
 
 
 def test_nothing_of_ours_or_of_this_machine_goes_along(trained, tmp_path):
@@ -110,6 +108,13 @@ def test_it_replaces_an_earlier_export_and_no_other_file(trained, tmp_path):
     with pytest.raises(UserError, match=r"config\.py, which it did not make"):
         export(folder, folder)
     assert (folder / "config.py").read_bytes() == before and not (folder / "weights.pth").exists()
+
+
+@pytest.mark.parametrize("name", ["yolov3", "ssd"])
+def test_our_own_test_scores_exported_weights_as_the_run(name, trained, data, tmp_path):
+    weights, tested = export(trained(name), tmp_path / "export").weights, tmp_path / "tested"
+    commands.test(f"{name}_ciou_mini", weights, data, tested, options=OPTIONS[name])
+    assert read(tested / "detections.json") == read(trained(name) / "detections.json")
 
 
 def edited(folder, tmp_path, change):
@@ -156,7 +161,7 @@ def test_a_run_of_the_first_release_needs_neither_its_data_nor_its_loss(tmp_path
     (folder,) = tmp_path.glob("study/runs/ReleasedLoss_weight1_seed0*")
     was_imported = "released_losses" in sys.modules
     made = export(folder)
-    assert "'ReleasedLoss' is left out" in made.notes[0]
+    assert ["'ReleasedLoss' is left out" in note for note in made.notes] == [True]
     assert "custom_imports" not in made.config.read_text()
     assert ("released_losses" in sys.modules) == was_imported
     stored = torch.load(folder / "epoch_12.pth", weights_only=True)["state_dict"]
