@@ -56,7 +56,7 @@ class _Unpickler(pickle._Unpickler):
     """Python's unpickler, in the form whose steps can be replaced. torch supplies the storages."""
 
     stack: list[Any]
-    dispatch: ClassVar = dict(pickle._Unpickler.dispatch)
+    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -73,7 +73,7 @@ class _Unpickler(pickle._Unpickler):
         target = self.stack[-2]
         if not isinstance(target, collections.OrderedDict | HistoryBuffer | np.ndarray | np.dtype):
             raise pickle.UnpicklingError(f"it changes {target!r}")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        super().load_build()  # type: ignore[misc]
 
     dispatch[pickle.BUILD[0]] = _set_state
 
@@ -104,7 +104,7 @@ def load(stream: IO[bytes], map_location: Any = None) -> Any:
     """``torch.load``, which raises ``UnpicklingError`` for anything beyond the list."""
     _check_format(stream)
     if release(torch) >= _TORCH_TAKES_A_LIST:
-        allowed = [(value, name) for name, value in _mmengine_names().items()]
+        allowed: list[Any] = [(value, name) for name, value in _mmengine_names().items()]
         with torch.serialization.safe_globals(allowed):
             return torch.load(stream, map_location, weights_only=True)
     restricted = SimpleNamespace(
