@@ -51,12 +51,13 @@ def own_name(part: Any) -> str | None:
 
 def _is_stock(part: Part) -> bool:
     """Whether mmdet has this type without any ``custom_imports``."""
+    if hasattr(mmcv.ops, part["type"]):  # where NMS and RoI layers are looked up
+        return True
     for root in (MODELS, TASK_UTILS, TRANSFORMS):
         with root.switch_scope_and_registry("mmdet") as registry:
             if found := registry.get(part["type"]):
-                return found.__module__.partition(".")[0] in _STOCK_PACKAGES
-    # mmcv looks up NMS and RoI layers among its ops, in no registry.
-    return hasattr(mmcv.ops, part["type"])
+                return getattr(found, "__module__", "").partition(".")[0] in _STOCK_PACKAGES
+    return False
 
 
 def foreign_types(node: Any) -> list[str]:

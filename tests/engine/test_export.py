@@ -12,7 +12,7 @@ from mmdet_diou.config.resolve import resolve
 from mmdet_diou.datasets import shapes
 from mmdet_diou.engine import commands, run
 from mmdet_diou.engine.export import export
-from mmdet_diou.engine.stock_config import translate_model
+from mmdet_diou.engine.stock_config import foreign_types, translate_model
 from mmdet_diou.errors import UserError
 from tests.engine.support import REPOSITORY, python, read
 from tests.standin.stock import stock_config
@@ -173,6 +173,13 @@ def translated(config, **options):
     return model, " ".join(translate_model(model))
 
 
+@pytest.mark.parametrize("size", ["small", "voc", "coco"])
+@pytest.mark.parametrize("detector", OPTIONS)
+def test_the_larger_presets_translate_too(detector, size):
+    model = translated(f"{detector}_ciou_{size}")[0]
+    assert not foreign_types([model]) and "mmdet_diou" not in str(model) and "://" not in str(model)
+
+
 @pytest.mark.parametrize(
     ("config", "options", "said"),
     [
@@ -194,7 +201,9 @@ def test_what_changes_the_detections_is_said(config, options, said):
         *((dict(type=f"mmdet_diou.{name}Loss"), True) for name in ("MSE", "IoU", "GIoU", "DIoU")),
         (dict(type="mmdet_diou.SmoothL1Loss", beta=3.0), True),
         (dict(type="mmdet_diou.CIoULoss", alpha_gate=True), True),
+        (dict(type="mmdet_diou.FormulaLoss", kind="diou"), True),
         (dict(type="mmdet_diou.CIoULoss"), False),
+        (dict(type="mmdet_diou.SIoULoss"), False),
     ],
     ids=str,
 )
