@@ -29,6 +29,7 @@ class Index:
             for stem in {stem_key(item.stem), image}:
                 self._by_stem[stem].append(item)
         self._indexed: set[str] = set()
+        self._folder_names = {name for item in items for name in _folder_names(item)}
 
     def has_name(self, stem: str) -> bool:
         return fold(stem) in self._by_stem
@@ -42,6 +43,8 @@ class Index:
             found = self._by_stem.get(stem, [])
             if len(found) > 1:
                 found = self._with_longest_ending(folders, stem)
+            if folders and folders[-1] in self._folder_names:  # then a namesake is another image
+                found = [i for i in found if not i.image or folders[-1] in _folder_names(i)]
             if role := places.role_of(folders[-2:]):  # never an image of another split's folder
                 found = [item for item in found if _role(self._tree, item) in (None, role)]
             for is_meant in (
@@ -86,6 +89,10 @@ class Index:
                 message = "has no annotation file and no image. Add them, or drop the line."
                 entries.append(Problem(path, f"line {number}: {line[:80]!r} {message}"))
         return entries or [Problem(path, "is empty, so its split has no image.", fatal=False)]
+
+
+def _folder_names(item: Item) -> list[str]:
+    return [path.rsplit(os.sep, 2)[-2].casefold() for path in (item.labels, item.image) if path]
 
 
 def _role(tree: Tree, item: Item) -> str | None:

@@ -70,7 +70,7 @@ def pair(
                 item.image = os.sep.join(_likeliest(tree, item, found, named_inside))
     unused = [
         not_used([item.source for item in by_folder.pop(folder)], "no image here has such a name")
-        for folder in list(_strays(tree, by_folder))
+        for folder in list(_strays(tree, by_folder, images))
     ]
 
     # One image has one annotation file: Annotations/ outranks a second folder such as xml/.
@@ -118,8 +118,10 @@ def _likeliest(
     return min(found, key=doubt)
 
 
-def _strays(tree: Tree, by_folder: dict[str, list[Item]]) -> Iterator[str]:
+def _strays(tree: Tree, by_folder: dict[str, list[Item]], images: Files) -> Iterator[str]:
     """Folders such as a backup: with no image and no split, beside annotations that look meant."""
+    if len(by_folder) < 2:
+        return
     homes, proper = {}, set()
     for folder in by_folder:
         parts = tree.parts(folder)
@@ -127,8 +129,16 @@ def _strays(tree: Tree, by_folder: dict[str, list[Item]]) -> Iterator[str]:
         homes[folder] = parts if index is None else parts[: index + 1]
         if index is not None:
             proper.add(homes[folder])
-    paired = {homes[f] for f, items in by_folder.items() if any(item.image for item in items)}
-    meant = paired or proper
+    claimed = {item.image for items in by_folder.values() for item in items}
+    free = {
+        stem_key(n) for f, names in images.items() for n in names if f + os.sep + n not in claimed
+    }
+    top = min(map(len, proper), default=0)
+    meant = {parts for parts in proper if len(parts) == top}
+    for folder, items in by_folder.items():
+        is_paired = any(item.image for item in items)
+        if is_paired or 2 * sum(stem_key(item.stem) in free for item in items) > len(items):
+            meant.add(homes[folder])
     for folder, parts in homes.items():
         if meant and parts not in meant and not places.role_of(tree.parts(folder)):
             beside = os.path.join(tree.root, *parts[:-1])

@@ -44,6 +44,10 @@ LAYOUTS = {
         "Annotations/v1/a.xml Annotations/v2/a.xml frames/v1/a.jpg frames/v2/a.jpg",
         {"all": "frames/v1/a.jpg frames/v2/a.jpg"},
     ),
+    "a sample beside the main set": (
+        "boxes/a.xml photos/a.jpg sample/b.xml sample/b.jpg",
+        {"all": "photos/a.jpg sample/b.jpg"},
+    ),
     "glued names": (
         "TrainLabels/a.xml TrainImages/a.jpg TestLabels/a.xml TestImages/a.jpg",
         {"TestLabels": "TestImages/a.jpg", "TrainLabels": "TrainImages/a.jpg"},
@@ -196,6 +200,12 @@ def test_a_line_that_fits_two_images_is_refused(tmp_path):
     write_files(tmp_path, "x/a.xml x/a.jpg y/a.xml y/a.jpg")
     write(tmp_path / "test.txt", "a")
     with pytest.raises(UserError, match="line 1: 'a' fits both"):
+        open_dataset(tmp_path).load("test")
+
+
+def test_a_listed_image_that_is_lost_is_not_taken_from_another_folder(tmp_path):
+    write(write_files(tmp_path, "x/a.xml x/a.jpg y/b.xml y/b.jpg") / "test.txt", "y/a.jpg")
+    with pytest.raises(UserError, match="has no annotation file and no image"):
         open_dataset(tmp_path).load("test")
 
 
