@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -55,6 +56,37 @@ def test_each_formula_is_a_registered_loss_for_any_weight(uncompiled, name):
 def test_a_bad_config_gets_cause_and_cure(config, message):
     with pytest.raises(UserError, match=message):
         MODELS.build({**config, "type": f"mmdet_diou.{config['type']}"})
+
+
+def test_mmdets_losses_of_the_same_names_differ_as_the_docs_say(uncompiled):
+    def both(name, **options):
+        return MODELS.build({"type": f"mmdet_diou.{name}"}), MODELS.build({"type": name, **options})
+
+    boxes, square = pairs(99, "cpu"), torch.tensor([[0.0, 0, 10, 10]])
+    ours, theirs = both("EIoULoss")
+    assert ours(*boxes) != pytest.approx(theirs(*boxes).item(), rel=0.05)
+    ours, theirs = both("SIoULoss", neg_gamma=True)
+    assert ours(*boxes) == pytest.approx(theirs(*boxes).item(), rel=1e-5)
+    ours, theirs = both("SIoULoss")
+    right = torch.tensor([1.0, 0, 1, 0])
+    assert ours(square + 50 * right, square) == pytest.approx(1.375, abs=1e-3)
+    assert theirs(square + 50 * right, square) == 0
+    for shift in (12, 20):
+        slopes = with_gradients(lambda a: theirs(a, square), square + shift * right)[1]
+        assert (slopes * right).sum() < 0
+
+
+@pytest.mark.parametrize("columns", [None, (), (1,), (4,)])
+def test_the_module_in_the_docs_takes_every_weight_and_reduction(uncompiled, columns):
+    page = (Path(__file__).parents[2] / "docs/heads.md").read_text("utf-8")
+    (code,) = (block for block in page.split("```") if "class SquaredDIoULoss" in block)
+    exec(code.removeprefix("python").replace("@MODELS.register_module()", ""), names := {})
+    loss, (pred, target) = names["SquaredDIoULoss"](loss_weight=2), pairs(4, "cpu")
+    weight = None if columns is None else torch.full((4, *columns), 0.5)
+    expected = box_loss(pred, target, "diou") ** 2 * (2 if weight is None else 1)
+    torch.testing.assert_close(loss(pred, target, weight), expected.mean())
+    torch.testing.assert_close(loss(pred, target, weight, avg_factor=3), expected.sum() / 3)
+    torch.testing.assert_close(loss(pred, target, weight, reduction_override="none"), expected)
 
 
 def wise_loss():
