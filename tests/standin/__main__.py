@@ -9,6 +9,7 @@ import sys
 
 # Compiling needs a real GPU, so what torchvision hands to torch.compile runs as it is written.
 os.environ["TORCHDYNAMO_DISABLE"] = "1"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # No kernel must reach a real GPU with these tensors.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest

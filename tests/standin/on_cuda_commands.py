@@ -44,6 +44,8 @@ def train_test_predict(config, data, folder, *flags, options=()):
     said = command("train", config, "--data", data, "--work-dir", run, *flags, options=options)
     assert "cuda (Stand-in GPU)" in said
     assert OPERATIONS["aten::convolution_backward"]
+    if "dino" not in str(config):  # which keeps mmdet's own loss
+        assert "loss runs as tensor operations" in (run / "train.log").read_text()
     assert bool(OPERATIONS["aten::_amp_update_scale_"]) == ("--amp" in flags)
 
     command("test", run / "config.py", run, "--work-dir", tested)

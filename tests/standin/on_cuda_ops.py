@@ -7,7 +7,8 @@ import torch
 from mmcv import ops
 from mmdet.models import FocalLoss
 
-from mmdet_diou.ops import box_loss, box_overlap, nms
+from mmdet_diou import formulas
+from mmdet_diou.ops import box_loss, box_overlap, nms, triton_loss
 from tests.models.heads.test_roi_extractor import SIZE, extractor, random_rois, scenes
 from tests.standin.tensor import OPERATIONS
 from tests.upstream.test_mmcv_nms import crowd
@@ -95,12 +96,21 @@ def test_deformable_attention():
     assert_same_on_both(layer, torch.randn(16, 2, 8), torch.rand(2, 16, 2, 2), *levels)
 
 
-@pytest.mark.parametrize("kind", ["iou", "ciou"])
+@pytest.mark.parametrize("kind", ["iou", "ciou", "siou"])
 def test_our_loss_and_overlap(kind):
     pairs = crowd(50, seed=0)[0], crowd(50, seed=1)[0]
     assert_same_on_both(lambda a, b: box_loss(a, b, kind), *pairs)
     on_device = box_overlap(*(each.cuda() for each in pairs), kind)
     torch.testing.assert_close(on_device.cpu(), box_overlap(*pairs, kind))
+
+
+def test_the_loss_falls_back_where_triton_cannot_launch(monkeypatch):
+    """Past the check that spots these tensors, the probe meets a machine with no driver."""
+    monkeypatch.setattr(triton_loss, "_obstacle_in", lambda tensors: "")
+    pairs = crowd(50, seed=0)[0], crowd(50, seed=1)[0]
+    assert_same_on_both(lambda a, b: box_loss(a, b, "giou"), *pairs)
+    path = triton_loss.path_of(formulas.lookup("giou").bind())
+    assert "tensor operations, because Triton failed" in path
 
 
 @pytest.mark.parametrize(
