@@ -60,7 +60,7 @@ def mistyped_loss(name: str, spec: Spec) -> UserError | None:
         return None
     return UserError(
         f"There is no loss {name!r}. {suggest(name, known)} Name a formula of yours as "
-        "my_losses:edge, and any other loss by its registered type, such as mmdet.EIoULoss."
+        "my_losses:edge, and any other loss by its registered type, such as mmdet.BalancedL1Loss."
     )
 
 

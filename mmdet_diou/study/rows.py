@@ -11,6 +11,7 @@ from mmdet_diou.config.nested import at, walk
 from mmdet_diou.engine import device
 from mmdet_diou.engine.held_out import scored_truth
 from mmdet_diou.errors import UserError
+from mmdet_diou.formulas import unset_measures
 from mmdet_diou.study import names, release1
 from mmdet_diou.study.axes import Axis, Point
 from mmdet_diou.study.folder import StudyFolder
@@ -97,10 +98,8 @@ class RowConfigs:
             changes |= _changes({labels: first.scoring[labels]}, {labels: now.scoring[labels]})
         inference = Inference(name, whole and names.identity(whole), changes)
         if (key, inference.key) not in self._tested:
-            if whole and (name in self._spec.own_nms or of_config):
-                with_nms = cfg.copy()
-                (edit.nms_settings(with_nms) or {})["nms"] = whole
-                check_components(with_nms)
+            if whole and (name in self._spec.own_nms or of_config or unset_measures(whole)):
+                whole = _checked_nms(tested.cfg, whole)
             self._tested[key, inference.key] = (tested, whole)
         return training, inference
 
@@ -175,6 +174,16 @@ def _with_loss(shared: Any, loss: Loss, options: dict[str, Any]) -> tuple[Any, d
     elif settings != own:
         edit.scale_box_loss(cfg, settings["loss_weight"])
     return cfg, settings
+
+
+def _checked_nms(shared: Any, nms: dict[str, Any]) -> dict[str, Any]:
+    """With the options that its formula takes from the data."""
+    cfg = shared.copy()
+    holder = edit.nms_settings(cfg) or {}
+    holder["nms"] = nms
+    fitting.fill_measures(cfg)
+    check_components(cfg)
+    return dict(holder["nms"])
 
 
 def _stage_losses(cfg: Any) -> list[dict[str, Any]]:

@@ -10,9 +10,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from mmdet_diou.study.job import Failure
+from mmdet_diou.study.launchers import slurm
 from tests.study.support import (
     DIVERGING,
     TINY,
@@ -21,6 +24,7 @@ from tests.study.support import (
     ablate_command,
     conducted,
     everything_found,
+    planner_of,
 )
 
 STUDY = ("--losses", "mse,ciou", "--seeds", "2")
@@ -100,6 +104,32 @@ def test_loader_workers_leave_slurms_warning_to_the_job():
     assert subprocess.check_output(command, start_new_session=True) == b"requeue "
 
 
+@pytest.mark.parametrize("is_pre_empted", [False, True])
+def test_a_pre_empted_job_records_no_failure(data, tmp_path, monkeypatch, is_pre_empted):
+    def lose_the_loader_workers(job):
+        if is_pre_empted:
+            signal.raise_signal(signal.SIGTERM)
+        return Failure("DataLoader worker is killed by signal: Terminated.")
+
+    planner = planner_of(data=data, work_dir=tmp_path, losses=["mse"], seeds=1)
+    (job,) = planner.jobs(planner.plan().rows)
+    monkeypatch.setattr(slurm, "execute", lose_the_loader_workers)
+    monkeypatch.setattr(slurm, "_shield_children", lambda: None)  # which would last
+    monkeypatch.setattr(
+        slurm.submitit, "JobEnvironment", lambda: SimpleNamespace(num_tasks=1, global_rank=0)
+    )
+    handlers = {
+        each: signal.signal(each, lambda *_: None) for each in (signal.SIGTERM, signal.SIGUSR2)
+    }
+    try:
+        with pytest.raises(SystemExit):
+            slurm._Task()(job)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    assert (job.folder.read_failure(job.run) is None) == is_pre_empted
+
+
 @pytest.mark.slow
 def test_ten_kills_change_no_number(data, tmp_path, unbroken):
     chance = random.Random(0)
@@ -165,6 +195,7 @@ def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, t
         training 'mse*seed0*'
         kill -9 $!
         srun --partition=urgent --exclusive true
+        ls study/runs/*/failure.json >failures
         {study} &
         study=$!
         # Slurm holds a requeued job back for two minutes.
@@ -182,8 +213,9 @@ def test_slurm_jobs_outlive_the_command_pre_emption_and_their_time_limit(data, t
     jobs = [line for line in (tmp_path / "jobs").read_text().splitlines() if "ArrayJobId" in line]
     assert len(jobs) == 4, "the second command was to submit nothing"
     assert sum("Restarts=1" in job for job in jobs) == 2
+    assert (tmp_path / "failures").read_text() == ""
     logs = "".join(path.read_text() for path in tmp_path.glob("study/logs/*.out"))
-    assert logs.count("Caught signal SIGUSR2") == 1
+    assert logs.count("Calling checkpoint method") == 1
     assert_same_numbers(tmp_path / "study", unbroken)
 
 

@@ -104,6 +104,13 @@ def test_nms_variants_named_without_ciou_go_to_the_last_loss(planner):
     assert names(planner(losses=["ciou"], nms=["plain"])) == ["ciou"]
 
 
+def test_a_formula_gets_its_measures_as_a_loss_and_as_an_nms(planner):
+    made = planner(losses=["nwd"], nms=["nwd"], seeds=1)
+    (job,) = made.jobs(made.plan().rows)
+    _, (_, nms) = job.passes[0].variants
+    assert 16 < job.cfg.model.bbox_head.loss_bbox.constant == nms["constant"] < 44
+
+
 def test_the_configs_own_nms_is_obeyed(planner):
     options = {"model.test_cfg.nms.type": "mmdet_diou.DIoUNMS", "model.test_cfg.nms.max_num": 7}
     own, plain = planner(losses=["ciou"], nms=["plain"], options=options).plan().rows

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _DEFAULT_MINUTES = 12 * 60
 _MAX_TIMEOUTS = 50
 _WORKERS_FOR_A_GPU = 4
 _POLL_SECONDS = 5.0
+_WARNING = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]  # before the time limit
 # A controller may be silent while it restarts.
 _MAX_SILENT_POLLS = 120
 # Those that submitit acts on itself. It writes any other into the script as it is.
@@ -150,13 +152,25 @@ def _shield_children() -> None:
     On its warning signal each of them would requeue the job and exit, and the training would take
     their deaths for a failure. Only this process is to act on it.
     """
-    warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
     # Held back during the fork, so that a child is never hit before it has dropped the handler.
     os.register_at_fork(
-        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [warning]),
-        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, [warning]),
-        after_in_child=lambda: signal.signal(warning, signal.SIG_IGN),
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [_WARNING]),
+        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, [_WARNING]),
+        after_in_child=lambda: signal.signal(_WARNING, signal.SIG_IGN),
     )
+
+
+def _note_interruptions() -> list[int]:
+    """A list that fills as Slurm signals the job's end. submitit's handlers still run."""
+    received: list[int] = []
+
+    def note(handler: Any, number: int, frame: object) -> None:
+        received.append(number)
+        handler(number, frame)
+
+    for number in (signal.SIGTERM, _WARNING):
+        signal.signal(number, partial(note, signal.getsignal(number)))
+    return received
 
 
 class _Task(submitit.helpers.Checkpointable):
@@ -165,14 +179,16 @@ class _Task(submitit.helpers.Checkpointable):
     def __call__(self, job: Job) -> None:
         where = submitit.JobEnvironment()
         _shield_children()
+        interruptions = _note_interruptions()
         if where.num_tasks > 1:
             submitit.helpers.TorchDistributedEnvironment().export(
                 set_cuda_visible_devices=False, overwrite=True
             )
         failure = execute(job) if where.global_rank == 0 else _assist(job)
         if failure:
-            # The first rank to fail has the cause; the others only see it vanish.
-            if not job.folder.read_failure(job.run):
+            # Pre-emption kills the loader workers first, and that is no failure of the run. Of a
+            # real one, the first rank to fail has the cause; the others only see it vanish.
+            if not (interruptions or job.folder.read_failure(job.run)):
                 job.folder.write_failure(job.run, failure.cause, failure.details)
             raise SystemExit(failure.details)
 
