@@ -46,7 +46,9 @@ def draw_final_error(simulation: Simulation, path: Path) -> None:
     reach = 1.08 * (simulation.settings.radius or 1)
     dot_area = min(100, 150_000 / len(points))
     columns, rows = min(len(errors), _MAPS_IN_A_ROW), math.ceil(len(errors) / _MAPS_IN_A_ROW)
-    with png_figure(path, max(9.5, 2.75 * columns), 0.4 + 3.8 * rows) as figure:
+    width = max(9.5, 2.75 * columns)  # The title needs that much.
+    height = 0.3 + rows * (width / max(2, columns) + 1.3)
+    with png_figure(path, width, height) as figure:
         figure.suptitle(
             f"{_title(simulation)}: final L1 error of the {CASES_PER_POINT} cases that start at "
             "each point"
