@@ -22,6 +22,8 @@ _LEFT_BY = dict.fromkeys(("sigma", "min_score", "method"), "soft NMS")
 class DIoUNMS:
     """NMS that spares a box whose centre is far from the kept box's (Zheng et al., AAAI 2020).
 
+    With ``kind``, it is NMS by the overlap of any formula.
+
     Args:
         iou_threshold, beta, kind, variant: as in :func:`mmdet_diou.ops.suppress`.
         class_agnostic: lets a box suppress those of other classes.
@@ -62,8 +64,8 @@ class DIoUNMS:
             raise UserError(f"offset must be 0 or 1, not {offset!r}.")
         self.iou_threshold: float = iou_threshold
         self.beta: float | None = beta
-        # A name is looked up at each call, since a notebook may define its formula anew.
-        self.kind: Kind = kind if isinstance(kind, str) else formula
+        # A bare name is looked up at each call, since a notebook may define its formula anew.
+        self.kind: Kind = kind if isinstance(kind, str) and ":" not in kind else formula
         self.options: dict[str, Any] = options
         self.variant: str = variant
         self.class_agnostic: bool = class_agnostic

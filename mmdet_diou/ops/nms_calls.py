@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from numba import types
 
+from mmdet_diou.formulas import Formula, programs
 from mmdet_diou.formulas.graph import Graph
 from mmdet_diou.jit import generated
 from mmdet_diou.jit.scalars import intrinsic
@@ -26,25 +27,39 @@ def _loop_for(pair: Callable[..., Any]) -> Callable[..., None]:
     return loop
 
 
+def _single_for(pair: Callable[..., Any]) -> Callable[..., None]:
+    def single(kept: Any, count: int, box: Any, options: Any, out: Any) -> None:
+        out[0] = pair((kept[0], kept[LANES], kept[2 * LANES], kept[3 * LANES]), box, 1, options)[0]
+
+    return single
+
+
 def _argument_types(number: types.Type) -> tuple[types.Type, ...]:
-    numbers, options = types.CPointer(number), types.CPointer(types.float64)
-    return numbers, types.intp, types.UniTuple(number, 4), options, numbers
+    numbers = types.CPointer(number)
+    return numbers, types.intp, types.UniTuple(number, 4), numbers, numbers
 
 
 @functools.cache
-def _compiled(graph: Graph, dtype: np.dtype) -> Any:
-    """The machine code, which the cache also keeps alive."""
-    loop, arguments = (
-        generated.specialised(_loop_for, graph),
-        _argument_types(numba.from_dtype(dtype)),
-    )
-    loop.compile(arguments)
-    return loop.overloads[arguments]
+def _compiled(formula: Formula, dtype: np.dtype) -> dict[tuple[Graph, bool], Any]:
+    """Each form of the formula that options can call for, so that changing them compiles nothing.
+
+    The cache also keeps the machine code alive.
+    """
+    arguments, forms = _argument_types(numba.from_dtype(dtype)), {}
+    for graph in {programs.overlap(formula, beta=powered) for powered in (False, True)}:
+        for single, factory in ((True, _single_for), (False, _loop_for)):
+            loop = generated.specialised(factory, graph, vectorised=not single)
+            loop.compile(arguments)
+            forms[graph, single] = loop.overloads[arguments]
+    return forms
 
 
-def address(graph: Graph, dtype: np.dtype) -> int:
-    """Where the loop for an overlap's ``graph`` is, for :func:`overlaps` on tables of ``dtype``."""
-    compiled = _compiled(graph, dtype)
+def address(formula: Formula, graph: Graph, dtype: np.dtype, single: bool) -> int:
+    """Where the loop for the formula's overlap ``graph`` is, for :func:`overlaps`.
+
+    A ``single`` one is quicker, and takes a count of 1 alone.
+    """
+    compiled = _compiled(formula, dtype)[graph, single]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 

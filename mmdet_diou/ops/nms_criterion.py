@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 
 from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
@@ -22,18 +23,22 @@ class Criterion:
 
     def __init__(self, bound: Bound, exponent: float) -> None:
         powered = exponent != 1 and bound.formula.uses_distance
+        self.formula = bound.formula
         self.graph = programs.overlap(bound.formula, beta=powered)
         self.values = (*bound.values, exponent) if powered else bound.values
         self.is_iou = bound.formula is formulas.lookup("iou")
         self.never_above_iou = bound.never_above_iou
-        self._compiled: dict[np.dtype, tuple[int, np.ndarray, bool]] = {}
+        self._compiled: dict[tuple[torch.dtype, bool], tuple[int, np.ndarray, bool]] = {}
 
-    def compiled(self, dtype: np.dtype) -> tuple[int, np.ndarray, bool]:
+    def compiled(self, dtype: torch.dtype, greedy: bool) -> tuple[int, np.ndarray, bool]:
         """Its arguments to the compiled kernel."""
-        if dtype not in self._compiled:
-            loop = nms_calls.address(self.graph, dtype)
-            self._compiled[dtype] = loop, np.array(self.values, float), self.never_above_iou
-        return self._compiled[dtype]
+        if (found := self._compiled.get((dtype, greedy))) is None:
+            options = torch.tensor(self.values, dtype=dtype, device="cpu").numpy()
+            # Greedy NMS runs the formula on one pair at a time, if it can test IoU first.
+            single = greedy and self.never_above_iou
+            loop = nms_calls.address(self.formula, self.graph, options.dtype, single)
+            found = self._compiled[dtype, greedy] = loop, options, self.never_above_iou
+        return found
 
 
 _criterion = functools.lru_cache(maxsize=256)(Criterion)

@@ -9,10 +9,11 @@ numba drops the branches that an argument of None rules out. So the index and th
 compiled only for those who use them.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import extending
+from numba import carray, extending
 
 from mmdet_diou import geometry
 from mmdet_diou.geometry import INFINITY, ZERO, Box, Number
@@ -21,7 +22,7 @@ from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.ops import nms_calls, nms_index, nms_lanes, nms_sorting, nms_variants
 from mmdet_diou.ops.nms_index import SEARCHES, Index
 from mmdet_diou.ops.nms_lanes import LANE_BITS, boxes_passing, prefetch, prefetch_block
-from mmdet_diou.ops.nms_variants import MERGE_OVERLAP, WEIGHTED
+from mmdet_diou.ops.nms_variants import MERGE_OVERLAP, SCORE_PENALTY, WEIGHTED
 from mmdet_diou.ops.pair_kernels import LANES, box_at, padded
 
 # Whenever a class has kept a multiple of the first number, the visit is given up for the index if
@@ -112,7 +113,7 @@ def _revise(
     test: _Test, revision: _Revision, count: int, row: int, box: Box, score: Number, out: np.ndarray
 ) -> bool:
     """Apply a variant to ``box`` and the kept boxes noted, and say whether one suppresses it."""
-    suppressed = False
+    suppressed, squares = False, geometry.constant(0.0, score)
     for first in range(0, count, LANES):
         length = min(LANES, count - first)
         for j in range(length):
@@ -120,7 +121,9 @@ def _revise(
         suppressed |= _any_above(test, revision.near, 0, 0, length, box)
         for j in range(length):
             overlap, other = test.values[j], nms_lanes.get(revision.near, j)
-            if overlap > revision.floor and revision.variant == WEIGHTED:
+            if revision.variant == SCORE_PENALTY:
+                squares += scalars.where(overlap > revision.floor, overlap * overlap, ZERO)
+            elif overlap > revision.floor and revision.variant == WEIGHTED:
                 weight, owner = overlap * score, revision.owners[revision.sources[first + j]]
                 for side in range(4):
                     out[owner, side] += weight * (box[side] - other[side])
@@ -128,6 +131,9 @@ def _revise(
             elif overlap > revision.floor:
                 distance = geometry.centre_distance(scalars, other, box)
                 out[row, 0] *= nms_variants.penalty(scalars, revision.variant, overlap, distance)
+    if revision.variant == SCORE_PENALTY:
+        # The product of its factors is one such factor, which spares an exponential for each.
+        out[row, 0] = nms_variants.penalty(scalars, revision.variant, math.sqrt(squares), ZERO)
     return suppressed
 
 
@@ -148,10 +154,13 @@ def _search(
     slot: int,
     one_will_do: bool,
 ) -> None:
-    """List in ``slot`` the blocks to test a box against, and start to fetch them."""
+    """List in ``slot`` the blocks to test a box against, and start to fetch them.
+
+    A list that ends before it starts says that the box is suppressed.
+    """
     box, group = geometry.ordered(scalars, box_at(boxes, row)), classes[np.uint64(row)]
     queue, own = index.blocks[slot], index.columns[np.uint64(row)] >> LANE_BITS
-    head, tail, queue[0] = 0, 1, own
+    head, tail = 1, 0
     # What suppresses a box is mostly in its own block, which spares greedy NMS the search.
     if _takes_part(box) and not (one_will_do and _block_suppresses(test, own, box)):
         head, tail = nms_index.search(
@@ -202,7 +211,9 @@ def _visit(
             start, column, suppressed, near = starts[group], ends[group], False, 0
             if index is not None:
                 column, slot = np.int64(index.columns[row]), rank % SEARCHES
-                for at in range(index.found[slot, 0], index.found[slot, 1]):
+                head, tail = index.found[slot, 0], index.found[slot, 1]
+                suppressed = tail < head
+                for at in range(head, tail):
                     block = index.blocks[slot, np.uint64(at)]
                     if out is not None:
                         near = _note_near(test, block, box, revision.sources, near)
@@ -238,9 +249,10 @@ def _visit(
 
 @njit
 def kept_indices(
-    boxes: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
+    count: int,
+    boxes_at: int,
+    scores_at: int,
+    labels_at: int,
     loop: int,
     options: np.ndarray,
     never_above_iou: bool,
@@ -253,14 +265,19 @@ def kept_indices(
     """The first ``max_num`` boxes that greedy NMS keeps; or None, to be called with an ``index``.
 
     Args:
-        labels: empty for a single class.
+        boxes_at, scores_at, labels_at: the addresses of ``count`` contiguous rows, since making
+            arrays of three tensors takes a seventh of a typical call. Boxes and scores have the
+            type of ``options``. Labels are int64, or at 0 for a single class.
         loop, options: the formula, as :func:`nms_calls.overlaps` takes it.
         out: None for greedy NMS. For weighted NMS (boxes, 5), to which each kept box's sums of
             weighted offsets and of weights are added. For a score penalty (boxes, 1), which is
             multiplied by the factors on each score.
     """
+    boxes = carray(nms_lanes.pointer(boxes_at), 4 * count, options.dtype)
+    scores = carray(nms_lanes.pointer(scores_at), count, options.dtype)
+    labels = carray(nms_lanes.pointer(labels_at), count if labels_at else 0, np.int64)
     order = nms_sorting.best_first(scores)
-    classes, starts = nms_sorting.classes_and_starts(labels, len(scores))
+    classes, starts = nms_sorting.classes_and_starts(labels, count)
     ends, values = np.empty(len(starts), np.int64), np.empty(LANES, boxes.dtype)
     for group in range(len(starts)):
         ends[group] = starts[group]
@@ -274,6 +291,6 @@ def kept_indices(
     least_iou = min(limit, floor) if never_above_iou else -INFINITY
     test = _Test(loop, options, never_above_iou, limit, least_iou, kept, values)
     revision = _Revision(variant, floor, sources, near, owners)
-    most = max_num if max_num > 0 else len(order)
+    most = max_num if max_num > 0 else count
     total = _visit(boxes, scores, order, classes, starts, ends, test, revision, index, out, most)
     return None if total < 0 else order[:total]

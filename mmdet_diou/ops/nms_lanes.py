@@ -110,6 +110,14 @@ groups_passing = _passing(of_groups=True)
 
 
 @intrinsic
+def pointer(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.intp), emit
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, position: Any) -> Any:
     """Start to fetch the ``position``-th number of a contiguous array into the cache."""
 

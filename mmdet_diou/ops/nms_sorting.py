@@ -1,6 +1,7 @@
 """The sorting that compiled NMS starts with, in time linear in the number of boxes."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 
 from mmdet_diou.geometry import Number
 from mmdet_diou.jit import scalars
@@ -8,6 +9,10 @@ from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.ops.pair_kernels import box_at, padded
 
 _LOW_HALF = 2**32 - 1
+# Fewer keys than this are sorted by narrower digits.
+_FEW = 2048
+# For a plain False, numba would compile the sort a second time.
+_EXACTLY = np.False_
 # Labels up to this far above the number of boxes serve as class numbers as they are.
 _SPARE_CLASSES = 2048
 _EXPONENT_BIAS = 1023
@@ -22,14 +27,14 @@ _FIRST_CELL, _FIRST_SIZE = 0x555555, 0x15
 
 
 @njit
-def stable_order(keys: np.ndarray) -> np.ndarray:
+def stable_order(keys: np.ndarray, roughly: bool) -> np.ndarray:
     """A radix argsort of int64 keys, read as unsigned, that skips the bits that all keys share.
 
     Each item holds an index in its low half, and 32 bits of that index's key in its high half, so
-    that a pass reads memory in order.
+    that a pass reads memory in order. ``roughly`` sorts by the two highest digits alone.
     """
     count = len(keys)
-    width = 5 if count < 64 else 7 if count < 2048 else 11
+    width = 5 if count < 64 else 7 if count < _FEW else 11
     digits = (1 << width) - 1
     items, spare = np.empty(count, np.int64), np.empty(count, np.int64)
     places = np.empty(digits + 1, np.int64)
@@ -37,7 +42,7 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     for i in range(count):
         items[i] = i
         differing |= keys[i] ^ keys[0]
-    bit, loaded = 0, -32
+    bit, loaded = max(0, 64 - leading_zeros(differing) - 2 * width) if roughly else 0, -32
     while bit < 64:
         if not (differing >> bit) & 1:
             bit += 1
@@ -67,6 +72,20 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
 
 @inlined
+def _finish(order: np.ndarray, keys: np.ndarray) -> bool:
+    """Sort ``order`` by insertion, unless that takes more than a move for each key."""
+    moves = len(order)
+    for i in range(1, len(order)):
+        index, at = np.uint64(order[i]), i
+        while at and np.uint64(keys[np.uint64(order[at - 1])]) > np.uint64(keys[index]):
+            order[at], order[at - 1] = order[at - 1], index
+            at, moves = at - 1, moves - 1
+        if moves < 0:
+            return False
+    return True
+
+
+@inlined
 def best_first(scores: np.ndarray) -> np.ndarray:
     """As torch's stable descending sort: ties keep their order, and NaN leads."""
     keys = np.empty(len(scores), np.int64)
@@ -75,7 +94,10 @@ def best_first(scores: np.ndarray) -> np.ndarray:
         bits = np.float64(scores[i] + 0.0).view(np.int64)
         key = bits if bits < 0 else bits ^ (2**63 - 1)
         keys[i] = key if scores[i] == scores[i] else 0
-    return stable_order(keys)
+    # Few scores seldom agree in their first digits, which halves the passes.
+    roughly = len(keys) < _FEW
+    order = stable_order(keys, roughly)
+    return stable_order(keys, _EXACTLY) if roughly and not _finish(order, keys) else order
 
 
 @inlined
@@ -92,7 +114,7 @@ def classes_and_starts(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.n
         classes[i] = label
         highest |= label
     if not 0 <= highest <= count + _SPARE_CLASSES:
-        order, highest = stable_order(labels), 0
+        order, highest = stable_order(labels, _EXACTLY), 0
         for i in range(count):
             highest += i > 0 and labels[order[i]] != labels[order[i - 1]]
             classes[order[i]] = highest
@@ -168,4 +190,4 @@ def spatial_order(boxes: np.ndarray) -> np.ndarray:
             step = _HILBERT_STEPS[np.uint64(step & ~255 | (x >> bit & 15) << 4 | y >> bit & 15)]
             key = key << 8 | step & 255
         keys[i] = key
-    return stable_order(keys)
+    return stable_order(keys, _EXACTLY)

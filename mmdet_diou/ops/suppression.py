@@ -95,9 +95,9 @@ def check_options(
 
 
 def _check_candidates(boxes: Tensor, scores: Tensor, labels: Tensor | None) -> None:
-    inputs.check_boxes("boxes", boxes)
-    rows = (boxes.shape[0],)
-    if boxes.ndim != 2 or scores.shape != rows or (labels is not None and labels.shape != rows):
+    rows = scores.shape if isinstance(boxes, Tensor) else ()
+    if len(rows) != 1 or boxes.shape != (*rows, 4) or (labels is not None and labels.shape != rows):
+        inputs.check_boxes("boxes", boxes)
         shapes = [tuple(each.shape) for each in (boxes, scores, labels) if each is not None]
         raise UserError(f"NMS takes (N, 4) boxes, (N,) scores and (N,) labels, and got {shapes}.")
 
@@ -125,21 +125,21 @@ def _greedy(
 
     That row is the sums of weighted offsets and of weights, or the factor on the score.
     """
-    if inputs.is_compiling():
+    runs_compiled = isinstance(boxes, Tensor) and inputs.runs_compiled(boxes)
+    if not runs_compiled and inputs.is_compiling():
         # The result's length depends on the data, so the compiled graph would end here anyway.
         given = boxes, scores, iou_threshold, labels, kind, beta, options, variant, max_num
         return torch.compiler.disable(_greedy)(*given)
     criterion = nms_criterion.checked(iou_threshold, kind, beta, options)
     _check_candidates(boxes, scores, labels)
     settings = criterion, float(iou_threshold), variant, max_num
-    if inputs.runs_compiled(boxes):
+    if runs_compiled:
         return _by_kernel(boxes, scores, labels, *settings)
     if torch.jit.is_tracing():
         raise UserError("This NMS cannot be traced or exported. Export with nms.type='nms'.")
     if not nms_tensors.is_better_on_host(boxes, criterion):
         return _by_tensors(boxes, scores, labels, *settings)
-    labels = None if labels is None else labels.cpu()
-    keep, revision = _by_kernel(boxes.cpu(), scores.cpu(), labels, *settings)
+    keep, revision = _by_kernel(boxes, scores, labels, *settings)
     return keep.to(boxes.device), None if revision is None else revision.to(boxes.device)
 
 
@@ -153,20 +153,34 @@ def _by_kernel(
     max_num: int,
 ) -> tuple[Tensor, Tensor | None]:
     dtype = inputs.working_dtype(boxes, scores)
-    numbers, values = inputs.flat_array(boxes, dtype), inputs.flat_array(scores, dtype)
-    classes = _NO_LABELS if labels is None else inputs.flat_array(labels, torch.int64)
-    formula, index, out = criterion.compiled(numbers.dtype), None, None
+    # These names keep any copies alive while the kernel reads them.
+    boxes, scores = _in_a_row(boxes, dtype), _in_a_row(scores, dtype)
+    labels = None if labels is None else _in_a_row(labels, torch.int64)
+    count = scores.numel()
+    given = count, boxes.data_ptr(), scores.data_ptr(), 0 if labels is None else labels.data_ptr()
+    formula, index, out = criterion.compiled(dtype, variant == GREEDY), None, None
     while True:
         if variant == WEIGHTED:
-            out = np.zeros((len(values), 5), values.dtype)
+            out = np.zeros((count, 5), formula[1].dtype)
         elif variant != GREEDY:
-            out = np.ones((len(values), 1), values.dtype)
-        keep = nms_kernels.kept_indices(
-            numbers, values, classes, *formula, threshold, max_num, variant, out, index
-        )
+            out = np.ones((count, 1), formula[1].dtype)
+        keep = nms_kernels.kept_indices(*given, *formula, threshold, max_num, variant, out, index)
         if keep is not None:
             return torch.from_numpy(keep), None if out is None else torch.from_numpy(out)
-        index = nms_index.empty_index(numbers, classes)
+        classes = _NO_LABELS if labels is None else labels.numpy()
+        index = nms_index.empty_index(inputs.flat_array(boxes, dtype), classes)
+
+
+def _in_a_row(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """The tensor's numbers, as ``dtype``, one after another in the CPU's memory."""
+    if (
+        tensor.dtype is dtype
+        and tensor.is_cpu
+        and type(tensor) is Tensor
+        and tensor.is_contiguous()
+    ):
+        return tensor
+    return torch.from_numpy(inputs.flat_array(tensor.cpu(), dtype))
 
 
 def _by_tensors(

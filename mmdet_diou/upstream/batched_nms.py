@@ -16,6 +16,7 @@ from mmengine.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
 
 _MOVED = "_mmdet_diou_moved_boxes"
@@ -38,6 +39,9 @@ _build_once = functools.lru_cache(maxsize=64)(_build)
 
 
 def _component(config: dict[str, Any]) -> Callable[..., tuple[Tensor, Tensor]]:
+    # A user's formula is stored in a config as a dict, which could not be a key of the cache.
+    if isinstance(config.get("kind"), dict) and (formula := formulas.of_config(config)):
+        config = {**config, "kind": formula}
     options = tuple(config.items())
     try:
         hash(options)

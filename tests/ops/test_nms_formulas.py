@@ -4,11 +4,12 @@ import math
 
 import pytest
 import torch
+from numba.core import event
 
 from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
 from mmdet_diou.formulas import formula, where
-from mmdet_diou.ops import box_loss, inputs, nms, nms_calls, nms_tensors, suppress
+from mmdet_diou.ops import box_loss, inputs, nms, nms_tensors, suppress
 from mmdet_diou.ops.nms_variants import VARIANTS
 from tests.ops import references
 from tests.ops.nms_cases import plain_suppress
@@ -88,11 +89,11 @@ def test_odd_boxes_stand_apart_also_where_a_formula_would_match_them(device, var
 
 def test_options_change_without_compiling():
     boxes, scores, _ = references.candidates("clustered", 100, dtype=torch.float64)
-    results, compiled = set(), set()
-    for gamma, beta in ((0.5, 0.6), (-1, 0.7), (4, 0.3)):
-        results.add(len(nms(boxes, scores, 0.5, kind="tilted", beta=beta, gamma=gamma)))
-        compiled.add(nms_calls._compiled.cache_info().misses)
-    assert len(results) == 3 and len(compiled) == 1
+    results = {len(nms(boxes, scores, 0.5, kind="tilted"))}
+    with event.install_recorder("numba:compile") as compilations:
+        for gamma, beta in ((-1, 0.7), (4, 0.3)):
+            results.add(len(nms(boxes, scores, 0.5, kind="tilted", beta=beta, gamma=gamma)))
+    assert len(results) == 3 and not compilations.buffer
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from mmdet_diou.ops import nms, nms_index, nms_kernels, nms_sorting, suppress
+from mmdet_diou.ops.nms_variants import VARIANTS
 from tests.ops.nms_cases import SCENES, scene
 
 torchvision = pytest.importorskip("torchvision.ops")
@@ -47,7 +48,10 @@ def test_keeps_what_torchvision_keeps(name, count, threshold, dtype):
     assert torch.equal(nms(boxes, scores, threshold, labels, "iou"), expected)
 
 
-@pytest.mark.parametrize("variant", ["greedy", "weighted", "score_penalty_distance"])
+@pytest.mark.parametrize(
+    "variant",
+    [pytest.param(name, marks=() if name == "greedy" else pytest.mark.slow) for name in VARIANTS],
+)
 @pytest.mark.parametrize("classes", [1, 3])
 def test_odd_boxes_and_variants_come_out_as_without_it(variant, classes, request, indexes):
     boxes, scores, labels = scene("clustered", 1500)

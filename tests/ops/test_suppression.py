@@ -162,9 +162,12 @@ def test_runs_inside_a_compiled_function():
 def test_any_scores_are_ordered_as_torch_sorts_them(device, dtype):
     odd = [-0.0, 0.0, -0.0, math.inf, -math.inf, math.nan, -math.nan, 1e-30, -1e-30, 1, 1 + 1e-12]
     drawn = torch.randn(200, dtype=dtype, generator=torch.Generator().manual_seed(0))
-    scores = torch.cat([torch.tensor(odd, dtype=dtype), drawn])
-    keep = nms(torch.zeros(len(scores), 4, device=device), scores.to(device), 0.5)
-    assert keep.tolist() == scores.argsort(descending=True, stable=True).tolist()
+    mixed = torch.cat([torch.tensor(odd, dtype=dtype), drawn])
+    # The sort goes one way for few scores, another for many, and a third for few that are close.
+    for scores in (mixed, mixed[:20], drawn.sigmoid().repeat(2), mixed.repeat(10), 1 + mixed / 1e5):
+        if len(scores) < 1000 or inputs.runs_compiled(scores.to(device)):
+            keep = nms(torch.zeros(len(scores), 4, device=device), scores.to(device), 0.5)
+            assert keep.tolist() == scores.argsort(descending=True, stable=True).tolist()
 
 
 @pytest.mark.parametrize(
@@ -198,6 +201,23 @@ def test_variants_equal_their_matrix_form(device, variant, kind, beta, classes, 
     torch.testing.assert_close(suppress(*arguments, variant=variant), expected, atol=1e-10, rtol=0)
     first = suppress(*arguments, variant=variant, max_num=9)
     torch.testing.assert_close(first, [each[:9] for each in expected])
+
+
+def test_inputs_of_any_strides_and_types(device):
+    boxes, scores, labels = candidates(device, "clustered", 200, 3)
+    expected = nms(boxes, scores, 0.5, labels)
+    table = torch.cat([boxes, scores[:, None], labels[:, None]], 1).requires_grad_()
+    assert torch.equal(nms(table[:, :4], table[:, 4], 0.5, table[:, 5]), expected)
+    narrow = labels.to(torch.uint8)
+    assert torch.equal(
+        nms(boxes.T.contiguous().T, torch.nn.Parameter(scores), 0.5, narrow), expected
+    )
+    assert torch.equal(nms(boxes, scores, 0.5, labels[:1].expand(200)), nms(boxes, scores, 0.5))
+
+
+def test_scores_with_no_memory_are_refused():
+    with pytest.raises(NotImplementedError, match="meta"):
+        nms(torch.ones(3, 4), torch.ones(3, device="meta"), 0.5)
 
 
 def test_variants_on_two_boxes_worked_by_hand(device):

@@ -1,9 +1,10 @@
-"""NMS of tensors that are on a device: which way it goes, and how often it waits."""
+"""Which way NMS and the loss go for tensors on a device, and how often NMS waits for it."""
 
 import pytest
 import torch
 
-from mmdet_diou.ops import inputs, nms_tensors, suppress
+from mmdet_diou import formulas
+from mmdet_diou.ops import box_loss, inputs, nms_tensors, suppress, triton_loss
 from tests.ops.nms_cases import chain, scene
 from tests.standin.tensor import OPERATIONS
 
@@ -32,3 +33,15 @@ def test_a_chain_is_settled_in_one_trip_to_the_host():
     looks = ("aten::equal", "aten::_local_scalar_dense", "aten::nonzero")
     assert OPERATIONS["aten::_to_copy"] == 2 and not any(OPERATIONS[each] for each in looks)
     assert keep.tolist() == list(range(0, 200, 2))
+
+
+@pytest.mark.parametrize(("probed", "cause"), [(False, "DeviceTensor"), (True, "Triton failed")])
+def test_the_loss_falls_back_from_the_fused_kernel(probed, cause, monkeypatch):
+    monkeypatch.setattr(triton_loss, "_obstacles", {})
+    if probed:
+        monkeypatch.setattr(triton_loss, "_obstacle_in", lambda tensors: "")
+    boxes = scene("clustered", 20)[0]
+    found = box_loss(boxes.cuda(), boxes.flip(0).cuda(), "ciou")
+    assert cause in triton_loss.path_of(formulas.lookup("ciou").defaults)
+    monkeypatch.setattr(inputs, "runs_compiled", lambda tensor: False)
+    torch.testing.assert_close(found.cpu(), box_loss(boxes, boxes.flip(0), "ciou"))

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
 from mmengine.structures import InstanceData
 
 from mmdet_diou.errors import UserError
+from mmdet_diou.formulas import formula
 from mmdet_diou.models.nms import DIoUNMS
 from tests.ops import conftest, references
 from tests.ops.nms_cases import NMSCases
@@ -90,6 +92,19 @@ def test_a_changed_config_takes_effect_and_is_left_as_it_was(crowd):
     config.iou_threshold = 0.7
     assert len(batched_nms(*crowd, config)[1]) > len(few)
     assert config == diou_nms(class_agnostic=False, split_thr=5, iou_threshold=0.7)
+
+
+def test_a_stored_formula_is_built_once(crowd):
+    @formula
+    def wary(pair, margin=0.0):
+        return 1 - pair.iou + margin
+
+    config = diou_nms(kind=wary.to_data(), margin=0.25, iou_threshold=0.25)
+    expected = batched_nms(*crowd, diou_nms(kind="iou", iou_threshold=0.5))
+    with patch.object(DIoUNMS, "__init__", autospec=True, side_effect=DIoUNMS.__init__) as built:
+        for _ in range(2):
+            torch.testing.assert_close(batched_nms(*crowd, config), expected)
+    assert built.call_count == 1
 
 
 def test_the_type_may_be_a_class(crowd):
