@@ -124,8 +124,10 @@ class Tape:
                     return other if bool(fixed.known) == (operation == "and") else fixed
         if operation == "mul":
             for fixed, other in ((a, b), (b, a)):
-                if fixed.known in (0, 1, -1):
-                    return {0: 0, 1: other, -1: -other}[int(fixed.known)]
+                if fixed.known == 0:
+                    return fixed
+                if fixed.known in (1, -1):
+                    return other if fixed.known == 1 else -other
                 if fixed.operation == "neg":
                     return -(fixed.arguments[0] * other)
         if operation == "div" and (a.known == 0 or b.known == 1):

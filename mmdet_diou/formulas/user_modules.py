@@ -46,7 +46,7 @@ def _imported(name: str, path: Path) -> ModuleType:
         try:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
-            if error.name not in (".".join(parts[: end + 1]) for end in range(len(parts))):
+            if error.name not in [".".join(parts[: end + 1]) for end in range(len(parts))]:
                 raise
     raise UserError(f"There is no module {name!r}: it is not installed, and {path} does not exist.")
 

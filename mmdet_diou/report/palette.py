@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 from mmdet_diou import formulas
 
-_LOSSES = {**formulas.DELTA_LOSSES, **formulas.shipped()}
+_LOSSES: dict[str, Any] = {**formulas.DELTA_LOSSES, **formulas.shipped()}
 LOSS_NAMES = {name: loss.label for name, loss in _LOSSES.items()}
 LOSS_COLOURS = {name: str(loss.colour) for name, loss in _LOSSES.items()}
 # For losses that have no colour of their own.

@@ -145,8 +145,8 @@ def _descend_from(starts: Floats, descents: list[Descent], rates: Floats) -> tup
     )
     by_step, by_point = (np.zeros((len(descents), len(each))) for each in (rates, starts))
     for row, descent in enumerate(descents):
-        for size in TARGET_SIZES.tolist():
-            sums, finals = descent.run(anchors.copy("C"), (*CENTRE, *size), rates)
+        for width, height in TARGET_SIZES.tolist():
+            sums, finals = descent.run(anchors.copy("C"), (*CENTRE, width, height), rates)
             by_step[row] += sums
             by_point[row] += finals.reshape(len(starts), -1).sum(axis=1)
     return by_step, by_point

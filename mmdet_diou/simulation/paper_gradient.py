@@ -13,7 +13,7 @@ Slopes = tuple[Number, Number, Number, Number]
 
 
 def _overhangs(pair: Pair, axis: int) -> tuple[Value, Value]:
-    """For the prediction's low and high edge: whether it lies outside the target's, as 1 or 0."""
+    """For the prediction's low and high edge: whether it lies outside the target's."""
     pred, target = pair.pred.corners, pair.target.corners
     return pred[axis] < target[axis], pred[axis + 2] > target[axis + 2]
 
