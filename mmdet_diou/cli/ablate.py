@@ -104,8 +104,12 @@ def ablate(
     # Before the slow imports, so that a typo is answered at once.
     find(study, kind="study")
     device = check_name(device)
-    if seeds not in (None, "auto") and not seeds.isdecimal():
-        raise UserError(f"--seeds takes a number of seeds, such as 5, or auto; not {seeds!r}.")
+    if (
+        seeds is not None
+        and seeds != "auto"
+        and not (seeds.isdecimal() and 1 <= int(seeds) <= 1000)
+    ):
+        raise UserError(f"--seeds takes a number from 1 to 1000, or auto; not {seeds!r}.")
     chosen = _launcher(launcher, jobs, gpus_per_run, slurm or [], device)
 
     from mmdet_diou.config.load import parse_options

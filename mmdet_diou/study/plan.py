@@ -90,9 +90,11 @@ def row_name(loss: str, nms: str | None = None, varied: Iterable[tuple[str, Any]
     return " ".join([f"{loss}+{nms}" if nms else loss, *(f"{k}={v}" for k, v in varied)])
 
 
-def row_label(loss: str, nms: str | None = None) -> str:
-    """``CIoU``, or ``CIoU (D)`` as the DIoU paper has it, or ``CIoU (weighted)``."""
-    return f"{loss} ({'D' if nms == 'diou' else nms})" if nms else loss
+def row_label(loss: str, nms: str | None = None, varied: Iterable[tuple[str, Any]] = ()) -> str:
+    """``CIoU``, or ``CIoU (D)`` as the DIoU paper has it, or ``CIoU (weighted, lr=0.01)``."""
+    details = ["D" if nms == "diou" else nms] if nms else []
+    details += [f"{key}={value}" for key, value in varied]
+    return f"{loss} ({', '.join(details)})" if details else loss
 
 
 def run_label(run: Run, row: Row) -> str:

@@ -185,11 +185,11 @@ class Planner:
         values = {axis.key: value for axis, value in varied}
         name = row_name(loss.name, variant, values.items())
         short = len({axis.short_key for axis, _ in varied}) == len(varied)
-        said = "".join(f", {a.short_key if short else a.key}={value}" for a, value in varied)
+        said = [(axis.short_key if short else axis.key, value) for axis, value in varied]
         tex = self._losses.tex(loss)
         return Row(
             name=name,
-            label=row_label(loss.label, variant) + said,
+            label=row_label(loss.label, variant, said),
             tex=self.spec.tex.get(name) if variant or varied else tex,
             loss_label=loss.label,
             loss_tex=tex,

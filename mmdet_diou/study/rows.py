@@ -132,7 +132,13 @@ class RowConfigs:
         )
 
     def _changed(self, point: Point) -> Checked:
-        base, varied = self.shared.base, self.shared.changed({a.key: value for a, value in point})
+        base = self.shared.base
+        try:
+            varied = self.shared.changed({axis.key: value for axis, value in point})
+        except UserError as error:
+            said = str(error).replace("--cfg-options", "--vary or --tune")
+            hint = " A formula's option needs its loss in --losses." * ("has no key" in said)
+            raise UserError(said + hint) from error
         if varied is not base and id(varied) not in self._same_test_data:
             truth = scored_truth(varied.cfg)
             if varied.fingerprint.scoring != base.fingerprint.scoring or any(

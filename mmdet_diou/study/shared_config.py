@@ -24,8 +24,11 @@ _CODE = "the code of "
 _IMAGES = "the reported images"
 _TRAINING_DATA = ("the training images", "the training labels")
 _PRESETS = "_base_"
-_APART_FROM_TRAINING = ("test_", "val_", "model.test_cfg", "default_hooks", "log_", "visualizer")
-_APART_FROM_TRAINING += ("box_loss_weights", "custom_imports", "device", "env_cfg", "threads")
+# How the keys begin, and names inside them, that a user may change in a stored config.
+_APART_FROM_TRAINING = (
+    *("test_", "val_", "model.test_cfg", "default_hooks", "log_", "visualizer"),
+    *("box_loss_weights", "custom_imports", "device", "env_cfg", "threads"),
+)
 _FREE_NAMES = frozenset({"ann_file", "data_prefix", "data_root", "num_workers", "val_interval"})
 _CHANGES_IN_A_MESSAGE = 12
 _PROTOCOL_OF = {metric: protocol for protocol, metric in loaders.METRIC_FOR.items()}

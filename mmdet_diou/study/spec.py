@@ -9,7 +9,13 @@ import msgspec
 from mmdet_diou.config.find import find
 from mmdet_diou.config.load import allow_imports_beside, import_custom_modules, read_file
 from mmdet_diou.errors import UserError, suggest
-from mmdet_diou.evaluation import DEFAULT_MARGIN, DEFAULT_MAX_SEEDS, FIRST_SEEDS, check_margin
+from mmdet_diou.evaluation import (
+    DEFAULT_MARGIN,
+    DEFAULT_MAX_SEEDS,
+    FIRST_SEEDS,
+    check_margin,
+    check_options,
+)
 from mmdet_diou.files import work_dirs
 from mmdet_diou.study.plan import Published
 
@@ -42,7 +48,7 @@ class StudyFile(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     tune_seeds: Seeds | None = None
     metrics: Metrics | None = None
     test_size: tuple[Count, Count] | None = None
-    protocol: Literal["voc07", "voc12", "coco"] | None = None
+    protocol: str | None = None
     plus_one: bool | None = None
     max_detections: Count | None = None
     options: dict[str, Any] = {}
@@ -107,6 +113,7 @@ def read_spec(
     }
     spec = _converted(content, Spec, "ablate")
     check_margin(spec.margin / 100)
+    check_options(spec.protocol, "iou", spec.max_detections or 100)
     if spec.seeds != "auto" and (call.get("max_seeds") or (file.max_seeds and "seeds" not in call)):
         raise UserError("--max-seeds is the cap of `--seeds auto`. Add that, or give --seeds N.")
     return spec

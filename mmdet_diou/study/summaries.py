@@ -53,8 +53,7 @@ def curves(rows: Sequence[Row], summary: list[Record], figure: str) -> list[Reco
     for row, own in zip(rows, summary, strict=True):
         for key, value in row.varied.items():
             rest = {other: each for other, each in own["varied"].items() if other != key}
-            label = row_label(row.loss_label, row.variant)
-            label += "".join(f", {other}={each}" for other, each in rest.items())
+            label = row_label(row.loss_label, row.variant, rest.items())
             line = {
                 "key": key,
                 "label": label,

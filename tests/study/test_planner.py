@@ -195,6 +195,8 @@ def test_a_study_is_not_trained_as_a_config(study_file):
         (dict(weights={"ciou": 2}, tune={"weight": [1, 3]}), "would replace"),
         (dict(max_seeds=5), "--seeds auto"),
         (dict(margin=-1), "margin"),
+        (dict(protocol="voc7"), "voc07"),
+        (dict(vary={"unheard_of.gamma": [1, 2]}), "its loss in --losses"),
         (dict(max_detections=300), "VOC's have none"),
         (dict(nms=["plain", "iou"]), "named twice"),
         (dict(vary={"siou.theta": [1, 2]}), "Add it to --losses"),

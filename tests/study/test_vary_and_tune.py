@@ -15,7 +15,10 @@ def test_a_config_key_gives_rows_and_a_curve_and_reuses_the_configs_own_value(st
     own = first.jobs[0].cfg.optim_wrapper.optimizer.lr
     results = study(launcher := Pretend(), losses=["mse", "giou"], vary={RATE: [own, 1e-5]})
     assert [job.cfg.optim_wrapper.optimizer.lr for job in launcher.jobs] == [1e-5] * 4
-    assert [row["label"] for row in results["summary"]][2:] == [f"GIoU, lr={own}", "GIoU, lr=1e-05"]
+    assert [row["label"] for row in results["summary"]][2:] == [
+        f"GIoU (lr={own})",
+        "GIoU (lr=1e-05)",
+    ]
     last = results["comparisons"][-1]
     assert (last["row"], last["against"]["row"]) == (f"giou {RATE}=1e-05", f"giou {RATE}={own}")
     assert [(curve["key"], curve["label"]) for curve in results["curves"]] == [
