@@ -12,12 +12,16 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from mmdet_diou.geometry import Box, Number
 from mmdet_diou.jit.decorators import inlined, njit
 from mmdet_diou.jit.scalars import intrinsic
 from mmdet_diou.ops.pair_kernels import LANES
+
+# numba's type stubs expect callers to pass an intrinsic's first argument, which numba supplies.
+leading_zeros: Any = numbers.leading_zeros
+trailing_zeros: Any = numbers.trailing_zeros
 
 LANE_BITS = LANES.bit_length() - 1
 _CACHE_LINE = 64

@@ -1,11 +1,11 @@
 """The sorting that compiled NMS starts with, in time linear in the number of boxes."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from mmdet_diou.geometry import Number
 from mmdet_diou.jit import scalars
 from mmdet_diou.jit.decorators import inlined, njit
+from mmdet_diou.ops.nms_lanes import leading_zeros
 from mmdet_diou.ops.pair_kernels import box_at, padded
 
 _LOW_HALF = 2**32 - 1
@@ -151,12 +151,12 @@ _HILBERT_STEPS = _hilbert_steps()
 
 
 @inlined
-def _exponent(low: Number, high: Number) -> int:
+def _exponent(low: Number, high: Number) -> Number:
     return (np.float64(abs(high - low)).view(np.int64) >> 52) - _EXPONENT_BIAS
 
 
 @inlined
-def _size_and_cell(low: Number, high: Number, typical: int) -> tuple[int, int]:
+def _size_and_cell(low: Number, high: Number, typical: int) -> tuple[Number, Number]:
     """On one axis: the size class, and the centre in quarters of that class's middle size."""
     size = (_exponent(low, high) - typical + _SIZE_BITS // 2) // _SIZE_BITS
     unit = typical + size * _SIZE_BITS - 2

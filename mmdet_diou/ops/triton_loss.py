@@ -54,8 +54,10 @@ def losses_and_gradients(
         return None
     graph, tensors = bound.loss_program(for_target), (own, other, weight, *values)
     obstacle = _obstacle_in([each for each in tensors if isinstance(each, Tensor)])
+    if obstacle:
+        _note(bound, obstacle)
     if obstacle or not own.numel():
-        return _note(bound, obstacle) if obstacle else None
+        return None
     types = (getattr(each, "dtype", None) for each in tensors)
     use = graph, own.device, weight is not None and weight.ndim == own.ndim, *types
     # The probe waits for the device, which would spoil a CUDA graph.
