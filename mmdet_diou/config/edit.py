@@ -69,11 +69,13 @@ def set_box_loss(cfg: Config, loss: Mapping[str, Any]) -> None:
                     f"reduction={reduction!r}, and {new['type']} has no such argument."
                 )
             new.setdefault("reduction", reduction)
-        if family.feed is Feed.BY_FLAG and heads.takes_boxes(new, head.scope) is None:
-            raise UserError(
-                f"Cannot tell whether {new['type']} takes boxes or encoded deltas. Give the class "
-                "the attribute `takes_boxes = True` (boxes) or `takes_boxes = False` (deltas)."
-            )
+        if family.feed is Feed.BY_FLAG:
+            if (takes_boxes := heads.takes_boxes(new, head.scope)) is None:
+                raise UserError(
+                    f"Cannot tell whether {new['type']} takes boxes or encoded deltas. Give the "
+                    "class the attribute `takes_boxes`: True for boxes, False for deltas."
+                )
+            head.settings["reg_decoded_bbox"] = takes_boxes
         suiting.become_twin(head)
         head.settings[key] = new
         suiting.suit(head, family, key, flag_is_users=False)
@@ -153,16 +155,3 @@ def nms_settings(cfg: Config) -> ConfigDict | None:
         return None
     family, speaks = found[-1].record() if (found := final_heads(cfg)) else (None, False)
     return None if family and speaks and "nms" not in family.test_keys else settings
-
-
-def final_head(cfg: Config) -> ConfigDict:
-    return found[-1].settings if (found := final_heads(cfg)) else ConfigDict()
-
-
-def box_loss(cfg: Config) -> ConfigDict:
-    head, _, key = _stages(cfg)[-1]
-    return head.settings[key]
-
-
-def test_settings(cfg: Config) -> ConfigDict:
-    return at(cfg.model, heads.test_place(cfg.model))

@@ -15,7 +15,7 @@ ROOT = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.par
 _FOLDERS = {"config": ("yolov3", "ssd", "faster_rcnn"), "study": ("studies",)}
 # In a checkout, users keep configs of their own beside these.
 _LEAF_NAME = re.compile(
-    r"(yolov3|ssd|faster_rcnn)_(mse|smoothl1|[gdc]?iou)(_diounms)?_(mini|small|voc|coco)"
+    r"(yolov3|ssd|faster_rcnn)_(mse|smoothl1|[gdc]?iou)(_diounms)?_(mini|lite|small|voc|coco)"
 )
 
 

@@ -155,7 +155,7 @@ def _probed(model_text: str, key: str, scope: str | None, ancestor: Family | Non
     if not keys:
         limit = "it is of no known family, and in a trial step it fed boxes to none of its losses"
         return replace(known, feed=Feed.NOTHING, keys=(), limit=limit)
-    unit = "strides" if "strides" in on_boxes.values() else "pixels"
+    unit = "strides" if "strides" in map(on_boxes.get, keys) else "pixels"
     return replace(known, feed=feed, keys=keys, unit=unit)
 
 

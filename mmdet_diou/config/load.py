@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine.config import Config, DictAction
 
-from mmdet_diou.config import length, places, suiting, text, typos
+from mmdet_diou.config import length, places, sizes, suiting, text, typos
 from mmdet_diou.config.authorship import authorship, changed_keys
 from mmdet_diou.config.find import find, shipped
 from mmdet_diou.config.nested import parts, walk
@@ -153,6 +153,7 @@ def load_config(source: str | Path, options: Mapping[str, Any] | None = None) ->
     for part in parts(cfg._cfg_dict):
         part.pop("_delete_", None)  # mmengine leaves it where there was nothing to delete
 
+    sizes.set_longer_side(cfg)
     import_custom_modules(cfg, path)
     typos.check_keys(cfg.to_dict(), path)
     typos.check_variables(cfg.to_dict(), author, path)

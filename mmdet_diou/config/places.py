@@ -5,6 +5,7 @@ over most keys that it does not know.
 """
 
 import copy
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -40,15 +41,13 @@ def _moved(key: str, moves: Mapping[str, list[str]]) -> list[str]:
 
 def placed_options(model: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """``options`` under the keys that ``model`` reads. A cascade's stages are all meant at once."""
-    moves, placed = _moves(model), {}
+    placed: dict[str, Any] = {}
     stages = [f"model.{place}" for place in final_places(model)]
     for key, value in options.items():
-        names_no_stage = len(stages) > 1 and not any(is_under(key, stage) for stage in stages)
-        every_stage = {"model.roi_head.bbox_head": stages} if names_no_stage else {}
-        is_index = key.removeprefix("model.roi_head.bbox_head.")[:1].isdigit()
-        for target in _moved(
-            key, moves if is_index or isinstance(value, list) else moves | every_stage
-        ):
+        moves = _moves(model)
+        if len(stages) > 1 and re.match(r"model\.roi_head\.bbox_head\.\D", key):
+            moves["model.roi_head.bbox_head"] = stages
+        for target in _moved(key, moves):
             if placed.setdefault(target, copy.deepcopy(value)) != value:
                 raise UserError(f"--cfg-options sets {target} twice, once as {key}. Keep one.")
     return placed
@@ -56,8 +55,7 @@ def placed_options(model: Mapping[str, Any], options: Mapping[str, Any]) -> dict
 
 def move_to_their_places(model: ConfigDict, user_keys: Collection[str] = ()) -> frozenset[str]:
     """Move the settings in ``model``, and return ``user_keys`` as they are then named."""
-    whole, moves = ConfigDict(), _moves(model)
-    dict.__setitem__(whole, "model", model)
+    whole, moves = {"model": model}, _moves(model)
     for key in user_keys:
         for target in set(_moved(key, moves)) & set(user_keys) - {key}:
             if at(whole, key) != at(whole, target):
@@ -69,11 +67,10 @@ def move_to_their_places(model: ConfigDict, user_keys: Collection[str] = ()) -> 
         value = at(whole, parent).pop(name)
         for target in targets:
             parent, _, name = target.rpartition(".")
-            holder = at(whole, parent)
-            name = int(name) if isinstance(holder, list) else name  # type: ignore[assignment]
-            old = holder[name] if isinstance(holder, list) else holder.get(name)
-            before = {} if old is None else {"it": old}
-            holder[name] = Config._merge_a_into_b({"it": copy.deepcopy(value)}, before)["it"]
+            holder, old = at(whole, parent), at(whole, target)
+            # As a config's dict is merged into its base's, `_delete_` and all.
+            merged = Config._merge_a_into_b({name: copy.deepcopy(value)}, {name: old or {}})
+            holder[int(name) if isinstance(holder, list) else name] = merged[name]
     if model.get("roi_head") == {}:
         del model["roi_head"]
     return frozenset(target for key in user_keys for target in _moved(key, moves))
@@ -139,7 +136,9 @@ def check_model(cfg: Any) -> None:
         suspects += [f"model.test_cfg.{name}" for name in settings if final != "model.test_cfg"]
         suspects += [f"{final}.{name}" for name in settings if name not in family.test_keys]
         suspects += [f"{head.place}.nms" for head in heads]
-        suspects += [f"{at}.{n}" for at in ("model", "model.roi_head") for n in (*LOSS_KEYS, "nms")]
+        suspects += [
+            f"model.{part}{name}" for part in ("", "roi_head.") for name in (*LOSS_KEYS, "nms")
+        ]
     if not cfg.set_by_user(f"{heads[-1].place}.type"):  # else they come with a stock config
         suspects += [f"{heads[-1].place}.{name}" for name in family.superseded]
     for key in suspects:

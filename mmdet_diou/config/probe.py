@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.mask import BitmapMasks
+from mmengine.logging import MessageHub
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.structures import InstanceData
@@ -78,7 +79,9 @@ def watch_losses(model: Mapping[str, Any], place: str, scope: str | None) -> dic
         loss.register_forward_pre_hook(note, with_kwargs=True)
 
     with torch.random.fork_rng(devices=[]), DefaultScope.overwrite_default_scope(scope):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
+        hub = MessageHub.get_current_instance()  # some heads ask it how far the training is
+        hub.update_info_dict({name: hub.get_info(name) or 0 for name in ("epoch", "iter")})
         built = revert_sync_batchnorm(MODELS.build(copy.deepcopy(model)))
         head = built.get_submodule(place)
         for key, loss in head.named_children():

@@ -31,7 +31,8 @@ def suit(head: Head, family: Family, key: str, flag_is_users: bool) -> None:
         settings[key].setdefault("reduction", family.reduction)
     loss = heads.built_loss(settings[key], head.scope)
     decoded = settings.get("reg_decoded_bbox", head.default("reg_decoded_bbox"))
-    if family.feed is Feed.BY_FLAG and not flag_is_users and loss.takes_boxes is not None:
+    is_fed_otherwise = loss.takes_boxes not in (None, bool(decoded))
+    if family.feed is Feed.BY_FLAG and is_fed_otherwise and not flag_is_users:
         decoded = settings["reg_decoded_bbox"] = loss.takes_boxes
     if fault := misfit(family, head.name, head.place, decoded, loss):
         raise UserError(fault)
@@ -46,6 +47,9 @@ def _drop_old_options(head: Head, key: str, before: Any, kept: Collection[str]) 
         for option in set(at(before, place) or ()) - {"type", "loss_weight", "reduction"}:
             if not both_smooth and not any(is_under(each, f"{place}.{option}") for each in kept):
                 loss.pop(option, None)
+        if at(before, f"{place}.reduction") not in (None, "mean") and not head.record()[1]:
+            # No record tells what this head needs, but its author knew.
+            loss.setdefault("reduction", at(before, f"{place}.reduction"))
 
 
 def suit_heads_to_losses(cfg: Any, before: Mapping[str, Any], kept: Collection[str]) -> None:
@@ -66,7 +70,8 @@ def suit_heads_to_losses(cfg: Any, before: Mapping[str, Any], kept: Collection[s
             if not isinstance(head.settings[key], Mapping):
                 raise UserError(f"Write {head.place}.{key} as dict(type=..., loss_weight=...).")
             _drop_old_options(head, key, before, kept)
-        flag_is_users = cfg.set_by_user(f"{head.place}.reg_decoded_bbox")
+        flag = f"{head.place}.reg_decoded_bbox"
+        flag_is_users = cfg.set_by_user(flag)
         has_ours = any(str(head.settings[k].get("type")).startswith("mmdet_diou.") for k in edited)
         if not (edited or flag_is_users) or not (head.record()[1] or has_ours):
             continue  # what an unknown head does with a loss of its author's is their affair
@@ -77,9 +82,10 @@ def suit_heads_to_losses(cfg: Any, before: Mapping[str, Any], kept: Collection[s
             _refuse_if_misplaced(head, family, key)
         for key in family.keys:
             if flag_is_users or key in edited:
-                loss = head.loss(family, key)
-                head.settings.setdefault(key, ConfigDict(loss))
-                suit(head, family, key, f"{head.place}.reg_decoded_bbox" in kept)
+                head.settings.setdefault(key, ConfigDict(head.loss(family, key)))
+                # In a printed config, a stock L1 loss on decoded boxes may be meant as it stands.
+                is_meant = flag_is_users and not has_ours and at(cfg, flag)
+                suit(head, family, key, flag in kept or bool(is_meant))
 
 
 def _refuse_if_misplaced(head: Head, family: Family, key: str) -> None:

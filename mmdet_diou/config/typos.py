@@ -5,21 +5,21 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mmdet_diou.config.authorship import Authorship, changed_keys
-from mmdet_diou.config.build_errors import explained_build_errors  # noqa: F401
 from mmdet_diou.config.families import TEST_KEYS
 from mmdet_diou.config.nested import walk
 from mmdet_diou.errors import UserError, suggest
 
 # What mmengine's Runner, MMDetection's tools and this package read at the top of a config.
 _TOP_LEVEL_KEYS = frozenset(
-    """activation_checkpointing amp auto_scale_lr box_loss_weights channels_last classes compile
-    custom_hooks runner_type
-    custom_imports data_preprocessor default_hooks default_scope device
-    efficient_conv_bn_eval env_cfg
-    experiment_name find_unused_parameters fit_to_data launcher load_from log_level log_processor
-    model model_wrapper_cfg optim_wrapper param_scheduler randomness resume sync_bn test_cfg
-    test_dataloader test_evaluator threads total_batch_size train_cfg train_dataloader tta_model
-    tta_pipeline val_cfg val_dataloader val_evaluator visualizer work_dir""".split()  # noqa: SIM905
+    """
+    activation_checkpointing amp auto_scale_lr box_loss_weights channels_last classes compile
+    custom_hooks custom_imports data_preprocessor default_hooks default_scope device
+    efficient_conv_bn_eval env_cfg experiment_name find_unused_parameters fit_to_data launcher
+    load_from log_level log_processor longer_side model model_wrapper_cfg optim_wrapper
+    param_scheduler randomness resume runner_type sync_bn test_cfg test_dataloader test_evaluator
+    threads total_batch_size train_cfg train_dataloader tta_model tta_pipeline val_cfg
+    val_dataloader val_evaluator visualizer work_dir
+    """.split()  # noqa: SIM905
 )
 # MMDetection's configs have variables of these names, and users take them for settings.
 _TEMPTING_VARIABLES = frozenset(

@@ -5,7 +5,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from mmdet_diou.config import edit, find
-from mmdet_diou.config.load import config_text, load_config
+from mmdet_diou.config.load import load_config, read_file
 from mmdet_diou.config.nested import at
 from mmdet_diou.config.resolve import resolve
 from mmdet_diou.errors import UserError
@@ -147,22 +147,21 @@ def test_variables_that_are_used_pass(tmp_path):
 @pytest.mark.slow
 def test_every_config_of_mmdetections_passes_as_a_users_own(tmp_path):
     """Printed whole, so that all of its keys, the idle ones too, count as the user's."""
-    paths = sorted(find.configs_of("mmdet").glob("[!_]*/**/*.py"))
-    refused, checked = {}, 0
-    for path in paths:
+    refused, checked = [], 0
+    for path in sorted(find.configs_of("mmdet").glob("[!_]*/**/*.py")):
         try:
-            written = Config.fromfile(path, import_custom_modules=False)
-        except (FileNotFoundError, ModuleNotFoundError):
+            written = read_file(path)
+        except UserError:
             continue  # its base is missing from mmdet's own package
         if "model" not in written or "custom_imports" in written:
             continue
+        (tmp_path / "mine.py").write_text(written.pretty_text, "utf-8")
         try:
-            (tmp_path / "mine.py").write_text(config_text(path), "utf-8")
-            assert load_config(tmp_path / "mine.py").model == written.model
+            assert load_config(tmp_path / "mine.py").pretty_text == written.pretty_text, path
             checked += 1
-        except (UserError, AssertionError) as error:
-            refused[path.name] = str(error)[:200]
-    assert not refused
+        except UserError as error:
+            refused.append(f"{path.name}: {error}")
+    assert not refused, "\n".join(refused)
     assert checked > 700
 
 
@@ -244,3 +243,16 @@ def test_a_schedule_of_the_users_own_is_kept(tmp_path):
 def test_a_warm_up_for_coco_is_cut_to_a_tenth_of_a_small_run(epochs, steps, shapes_folder):
     cfg = resolve(RETINANET, shapes_folder, {"train_cfg.max_epochs": epochs})  # 10 steps an epoch
     assert cfg.param_scheduler[0].end == steps
+
+
+def test_longer_side_scales_every_size_once(tmp_path):
+    cfg = load_config(RTMDET, {"longer_side": 160})
+    steps = {step.type: step for step in cfg.train_dataloader.dataset.pipeline}
+    assert steps["RandomResize"].scale == (320, 320)
+    assert steps["CachedMosaic"].img_scale == steps["Pad"].size == (160, 160)
+    assert "640" not in repr([cfg.train_dataloader, cfg.test_dataloader, cfg.custom_hooks])
+    (tmp_path / "saved.py").write_text(cfg.pretty_text)
+    assert load_config(tmp_path / "saved.py").to_dict() == cfg.to_dict()
+    for base, side, cure in ((RTMDET, 150, "multiple of 32"), (OURS[0], 160, "input_pixels")):
+        with pytest.raises(UserError, match=cure):
+            load_config(base, {"longer_side": side})
