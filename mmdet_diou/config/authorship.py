@@ -57,10 +57,9 @@ def changed_keys(before: Any, after: Any, key: str = "") -> Iterator[str]:
         olds = [old for old in before if isinstance(old, Mapping)] if type(before) is list else []
         changes = []
         for index, item in enumerate(after):
-            alike = [old for old in olds if old.get("type") == item.get("type")] or [_ABSENT]
-            changes += min(
-                (list(changed_keys(old, item, f"{key}.{index}")) for old in alike), key=len
-            )
+            alike = [old for old in olds if old.get("type") == item.get("type")] or [{}]
+            against_each = [list(changed_keys(old, item, f"{key}.{index}")) for old in alike]
+            changes += sorted(against_each, key=len)[0]
         yield from changes or [key] * (len(olds) != len(after))
     elif after != before:
         yield key
@@ -86,7 +85,8 @@ def _files(path: Path) -> tuple[list[Path], list[Path]]:
     """The user's files from which ``path`` is made, and the packaged ones that those inherit."""
     if find.is_packaged(path):
         return [], [path]
-    users, packaged = [path], []
+    users: list[Path] = [path]
+    packaged: list[Path] = []
     for base in Config._get_base_files(str(path)):
         more_users, more_packaged = _files(Path(Config._get_cfg_path(base, str(path))[0]))
         users, packaged = users + more_users, packaged + more_packaged

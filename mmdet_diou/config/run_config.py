@@ -28,7 +28,7 @@ class RunConfig(Config):
 
     def set_attributes(self, **attributes: Any) -> None:
         """An assignment would make a key of the config instead."""
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
 
     def set_by_user(self, key: str) -> bool:
         """Whether the user set ``key``, or anything below it."""

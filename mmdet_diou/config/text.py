@@ -81,7 +81,7 @@ def parse(text: str) -> dict[str, Any]:
         statements = ast.parse(text).body
     except SyntaxError as error:
         raise ValueError(f"line {error.lineno}: {error.msg}") from error
-    config = {}
+    config: dict[str, Any] = {}
     for statement in statements:
         try:
             match statement:
