@@ -10,7 +10,7 @@ from mmdet_diou.annotations.checks import trainable_boxes
 from mmdet_diou.annotations.images import image_files
 from mmdet_diou.config import loaders, stock_data
 from mmdet_diou.config.caps import raise_caps
-from mmdet_diou.config.nested import parts, walk
+from mmdet_diou.config.nested import walk
 from mmdet_diou.datasets.source import Source
 
 _STRIDE = 32
@@ -146,18 +146,23 @@ def apply(cfg: Config, fitted: dict[str, Any]) -> None:
 def fill_measures(cfg: Config) -> None:
     """Set the formulas' options that come from the data or the input, such as NWD's constant."""
     wanted = [
-        (part, unset) for part in parts(cfg.model) if (unset := formulas.unset_measures(part))
+        (key, part, unset)
+        for key, part in walk(cfg.model)
+        if isinstance(part, dict) and (unset := formulas.unset_measures(part))
     ]
     if not wanted or not cfg.get("train_dataloader"):
         return
     sample = _training_sample(cfg)
-    factors = _resize_factors(cfg, sample.image_sizes)
-    areas = (sample.sides * factors[sample.image_indices]).prod(axis=1)
-    measures = {
-        "object_size": _rounded(np.sqrt(areas).mean(keepdims=True))[0],
-        "input_size": tuple(np.median(sample.image_sizes * factors, axis=0).round().tolist()),
-    }
-    for part, unset in wanted:
+    resized = _resize_factors(cfg, sample.image_sizes)
+    for key, part, unset in wanted:
+        # Heads scale their boxes back to the original image before the final NMS.
+        is_final_nms = key.startswith("test_cfg.") and not key.startswith("test_cfg.rpn")
+        factors = np.ones_like(resized) if is_final_nms else resized
+        areas = (sample.sides * factors[sample.image_indices]).prod(axis=1)
+        measures = {
+            "object_size": _rounded(np.sqrt(areas).mean(keepdims=True))[0],
+            "input_size": tuple(np.median(sample.image_sizes * factors, axis=0).round().tolist()),
+        }
         part.update({option: measures[measure] for option, measure in unset.items()})
 
 

@@ -174,7 +174,9 @@ def test_a_formula_in_pixels_is_measured_in_the_input(tmp_path, loss, option, ex
     root, key = write_voc(tmp_path, "ab", train="a", test="b"), "model.bbox_head.loss_bbox"
     options = {f"{key}.type": f"mmdet_diou.{loss}Loss"}
     options["train_dataloader.dataset.pipeline.2.scale"] = (128, 96)
-    cfg = resolve("ssd_ciou_mini", root, options)
+    nms = dict(type="mmdet_diou.DIoUNMS", kind=loss.lower(), iou_threshold=0.5)
+    cfg = resolve("ssd_ciou_mini", root, options | {"model.test_cfg.nms": nms})
+    assert cfg.model.test_cfg.nms[option] == pytest.approx(np.divide(expected, 2), rel=0.01)
     assert cfg.model.bbox_head.loss_bbox[option] == pytest.approx(expected, rel=0.01)
     assert cfg.test_dataloader.dataset.pipeline[1].scale == (128, 96)
     given = 7.0 if loss == "NWD" else (7, 7)
