@@ -14,6 +14,8 @@ from torch import Tensor
 from mmdet_diou.errors import UserError
 
 Gradients = tuple[Tensor | None, Tensor | None, None, None]
+# A gradient of up to so many numbers is quicker to keep and copy as an array than to hand to torch.
+_MOST_COPIED = 2**14
 
 
 class FromTensors(torch.autograd.Function):
@@ -47,19 +49,26 @@ class FromArrays(torch.autograd.Function):
         options: tuple[Any, ...],
     ) -> Tensor:
         losses, by_pred = evaluate(pred, target, False, options)
-        by_target = evaluate(target, pred, True, options)[1] if ctx.needs_input_grad[1] else None
-        ctx.kept = by_pred, by_target, losses.ndim == 0
+        ctx.small = None
+        if ctx.needs_input_grad[1]:
+            by_target = evaluate(target, pred, True, options)[1]
+            ctx.save_for_backward(torch.from_numpy(by_pred), torch.from_numpy(by_target))
+        elif losses.ndim or by_pred.size > _MOST_COPIED:
+            ctx.save_for_backward(torch.from_numpy(by_pred), None)
+        else:
+            ctx.small = by_pred
         return torch.from_numpy(losses)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
-        by_pred, by_target, is_total = ctx.kept
-        if by_target is not None:
-            return _chained(upstream, torch.from_numpy(by_pred), torch.from_numpy(by_target))
-        if is_total and upstream.tolist() == 1 and not torch.is_grad_enabled():
+        if (small := ctx.small) is None:
+            gradients, is_total = ctx.saved_tensors, upstream.ndim == 0
+        else:
             # A copy, since autograd may add to it in place, and backward may be run again.
-            return torch.from_numpy(by_pred.copy()), None, None, None
-        return _chained(upstream, torch.from_numpy(by_pred), None)
+            gradients, is_total = (torch.from_numpy(small.copy()), None), True
+        if is_total and upstream.tolist() == 1 and not torch.is_grad_enabled():
+            return *gradients, None, None
+        return _chained(upstream, *gradients)
 
 
 def _chained(upstream: Tensor, by_pred: Tensor, by_target: Tensor | None) -> Gradients:

@@ -110,10 +110,11 @@ def _in_loops(
     if dtype is not torch.float32 or other.dtype is not dtype:
         dtype = inputs.working_dtype(own, other)
         own, other, limit = own.to(dtype), other.to(dtype), limit or _LARGEST[dtype]
-    first, second = own.numpy().ravel(), other.numpy().ravel()
+    first, second = own.numpy(), other.numpy()
     weights = _NO_WEIGHTS[dtype] if weight is None else inputs.flat_array(weight, dtype)
-    gradients = np.empty(own.shape, first.dtype)
+    gradients = np.empty(first.shape, first.dtype)
     losses = np.empty(() if summed else gradients.shape[:-1], first.dtype)
+    first, second = first.ravel(), second.ravel()
     _kernel(bound, for_target)(
         first, second, weights, values, factor, limit, losses.ravel(), gradients.ravel()
     )

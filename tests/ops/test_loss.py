@@ -202,8 +202,9 @@ def test_a_weight_that_needs_a_gradient_gets_one(device):
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum"])
-def test_backward_scales_by_what_follows_and_can_be_repeated(device, reduction):
-    pred, target = pairs(7, device)
+@pytest.mark.parametrize("count", [7, 5000])
+def test_backward_scales_by_what_follows_and_can_be_repeated(device, reduction, count):
+    pred, target = pairs(count, device)
     _, once = with_gradients(lambda a: box_loss(a, target, "diou"), pred)
     loss = box_loss(pred.requires_grad_(), target, "diou", reduction=reduction)
     for factor in (1, 1, 3):
