@@ -102,8 +102,9 @@ def compiling() -> Iterator[Row]:
 
 
 def against_the_release(rounds: int = 2) -> Iterator[Row]:
+    """The goal is to take at most 15% longer."""
     roots = (released.CHECKOUT, released.folder()) * rounds
     times = [json.loads(released.run(root, "-c", _OLD_AND_NEW)) for root in roots]
     for work in times[0]:
         ours, theirs = (min(each[work] for each in times[first::2]) for first in (0, 1))
-        yield Row(work, ours, "release 0.1.0", theirs, goal=1 / 1.15, note="CPU time")
+        yield Row(work, ours, "release 0.1.0", theirs, goal=0.87, note="CPU time")

@@ -67,7 +67,7 @@ class FromArrays(torch.autograd.Function):
             # A copy, since autograd may add to it in place, and backward may be run again.
             gradients, is_total = (torch.from_numpy(small.copy()), None), True
         if is_total and upstream.tolist() == 1 and not torch.is_grad_enabled():
-            return *gradients, None, None
+            return gradients[0], gradients[1], None, None
         return _chained(upstream, *gradients)
 
 
