@@ -31,6 +31,7 @@ _REPAIRS = (
 _STANDALONE = ("ops", "formulas", "geometry", "annotations", "evaluation", "simulation")
 # Importing any of these shows that the plugin is in use after all.
 _PLUGIN_IN_USE = ("mmdet", "mmdet_diou.registry", "mmdet_diou.config", "mmdet_diou.engine")
+_not_yet_watched = list(_REPAIRS)
 
 
 def _repair(name: str, module: ModuleType) -> None:
@@ -43,9 +44,11 @@ def _watch(repairs: Iterable[tuple[str, str]]) -> None:
         wrapt.register_post_import_hook(functools.partial(_repair, name), target)
 
 
-@functools.cache
 def _watch_openmmlab() -> None:
-    _watch(_REPAIRS)
+    """Only once, also where a repair imports a module that calls this again."""
+    repairs = _not_yet_watched.copy()
+    _not_yet_watched.clear()
+    _watch(repairs)
 
 
 def _imported_for_a_standalone_part() -> bool:

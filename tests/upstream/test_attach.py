@@ -43,6 +43,17 @@ def test_a_standalone_part_leaves_mmengine_alone_until_the_plugin_is_used(later)
     assert printed(PROLOGUE + code) == ["False", "True"]
 
 
+def test_a_late_repair_is_made_once():
+    code = """
+import mmdet_diou.geometry
+from mmdet_diou.upstream import config_encoding
+config_encoding.repair = lambda module: print("once")
+repaired()
+import mmdet
+"""
+    assert printed(PROLOGUE + code) == ["once"]
+
+
 @pytest.mark.slow
 def test_the_ops_leave_mmengines_checkpoints_alone_and_mmdet_still_imports():
     code = (
