@@ -1,6 +1,7 @@
 """Train, test and predict on the stand-in device. `test_standin.py` runs this file."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -44,14 +45,14 @@ def train_test_predict(config, data, folder, *flags, options=()):
     said = command("train", config, "--data", data, "--work-dir", run, *flags, options=options)
     assert "cuda (Stand-in GPU)" in said
     assert OPERATIONS["aten::convolution_backward"]
-    if "dino" not in str(config):  # which keeps mmdet's own loss
+    if re.search(r"mmdet_diou\.\w*IoULoss", (run / "config.py").read_text()):
         assert "loss runs as tensor operations" in (run / "train.log").read_text()
     assert bool(OPERATIONS["aten::_amp_update_scale_"]) == ("--amp" in flags)
 
     command("test", run / "config.py", run, "--work-dir", tested)
     assert detections(tested) == detections(run) != []
 
-    compare = [] if "detr" in str(config) or "dino" in str(config) else ["--compare-nms"]
+    compare = [] if re.search(r"(detr|dino)\.py$", str(config)) else ["--compare-nms"]
     command("predict", run, next(data.glob("JPEGImages/test_*")), "--out", predicted, *compare)
     assert detections(predicted)
 
