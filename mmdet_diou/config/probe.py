@@ -92,6 +92,9 @@ def watch_losses(model: Mapping[str, Any], place: str, scope: str | None) -> dic
             if isinstance(module, nn.BatchNorm2d):
                 module.eps = module.eps or 1e-5  # only a frozen one may have 0
         with torch.no_grad():
+            # init_weights() would download, and without it some parameters hold stale memory.
+            for parameter in built.parameters():
+                parameter.nan_to_num_().clamp_(-1, 1)
             built(**_batch("mask" in repr(model)), mode="loss")
     return {
         key: unit

@@ -55,7 +55,7 @@ def _small_model(model):
     backbone = model.get("backbone") or {}
     if "norm_eval" in backbone and (backbone.get("norm_cfg") or {}).get("eps") != 0:
         # With random weights, a network overflows unless batch norm has their statistics.
-        backbone.update(norm_eval=False, frozen_stages=-1)
+        backbone.update(norm_eval=False, frozen_stages=0 if backbone.type == "EfficientNet" else -1)
         backbone.get("norm_cfg", {}).update(
             {"momentum": 1.0} if "BN" in str(backbone.get("norm_cfg")) else {}
         )

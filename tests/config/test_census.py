@@ -188,7 +188,8 @@ def one_step(cfg):
     seed()
     MessageHub.get_current_instance().update_info_dict({"epoch": 0, "iter": 0})
     with DefaultScope.overwrite_default_scope("mmdet"):
-        model = revert_sync_batchnorm(MODELS.build(cfg.copy().model)).train()
+        model = revert_sync_batchnorm(MODELS.build(cfg.copy().model))
+        model.train()
         model.init_weights()
         batch = next(iter(Runner.build_dataloader(cfg.train_dataloader, seed=0)))
         total, losses = model.parse_losses(

@@ -5,6 +5,7 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 
 from mmdet_diou.config import edit, find
+from mmdet_diou.config.authorship import changed_keys
 from mmdet_diou.config.load import load_config, read_file
 from mmdet_diou.config.nested import at
 from mmdet_diou.config.resolve import resolve
@@ -157,7 +158,8 @@ def test_every_config_of_mmdetections_passes_as_a_users_own(tmp_path):
             continue
         (tmp_path / "mine.py").write_text(written.pretty_text, "utf-8")
         try:
-            assert load_config(tmp_path / "mine.py").pretty_text == written.pretty_text, path
+            changed = changed_keys(written.to_dict(), load_config(tmp_path / "mine.py").to_dict())
+            refused += [f"{path.name}: {key} was changed" for key in changed]
             checked += 1
         except UserError as error:
             refused.append(f"{path.name}: {error}")
