@@ -121,6 +121,9 @@ class Comparison:
         """Unrounded fractions; docs/comparing.md lists the keys."""
         baseline = next(iter(self.rows))
         best, answer = sentences.answer(baseline, self.pairs, self.rule)
+        scores = [run.figures["AP"] for row in self.rows.values() for run in row.runs.values()]
+        if scores and not any(scores):
+            best, answer = None, sentences.NOTHING_FOUND
         return {
             **self.scoring,
             "baseline": baseline,

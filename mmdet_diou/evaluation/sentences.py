@@ -13,6 +13,7 @@ from mmdet_diou.evaluation.statistics import (
     Rule,
 )
 
+NOTHING_FOUND = "No run finds any object, so there is nothing to choose by."
 _ONE_RUN = (
     "With one run a side, this judges these trained models alone: training noise is not covered."
 )
@@ -61,7 +62,7 @@ def answer(baseline: str, pairs: Sequence[Pair], rule: Rule) -> tuple[str | None
         best, parts = winner.name, _recommendation(winner, better, pairs, rule)
     else:
         if undecided:
-            lead = f"No row is shown to beat {baseline}."
+            lead = f"Stay with {baseline} for now: no row beats it with {1 - ALPHA:.0%} confidence."
             parts = [lead, _are(undecided, "within noise of it"), _way_forward(undecided, rule)]
         elif waiting:
             parts = [f"No finished row beats {baseline}."]

@@ -266,3 +266,9 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(UserError, match=message):
             compare(*arguments, **options)
+
+
+def test_detectors_that_find_nothing_give_no_reason_to_keep_either():
+    truth, _ = study(a=1.0)
+    result = compare(truth, {name: [Detections.empty()] * 3 for name in "ab"}).to_json()
+    assert result["best"] is None and "nothing to choose by" in result["answer"]
