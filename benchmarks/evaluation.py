@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.commands import wall_seconds
 from benchmarks.harness import Row, Settings, compare, optional
 from mmdet_diou.annotations import (
     Annotations,
@@ -38,6 +39,12 @@ _REAL_VOC = Path(__file__).resolve().parents[2] / "shared/data/voc2007_test"
 _COCO_FIGURES = (
     "AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl",
 )  # fmt: skip
+_HOTCOCO_SCRIPT = """
+import sys, hotcoco
+truth = hotcoco.COCO(sys.argv[1])
+scoring = hotcoco.COCOeval(truth, truth.loadRes(sys.argv[2]), "bbox")
+scoring.evaluate(); scoring.accumulate(); scoring.summarize()
+"""
 
 
 def make_scene(
@@ -99,7 +106,7 @@ def write_coco(folder: Path, truth: Annotations, detections: Detections) -> tupl
         ],
     }
     (folder / "instances_val.json").write_text(json.dumps(content))
-    write_coco_results(folder / "results.json", detections, truth)
+    write_coco_results(folder / "results.json", detections, truth, named=False)
     return folder / "instances_val.json", folder / "results.json"
 
 
@@ -201,13 +208,20 @@ def _coco_rows(settings: Settings, folder: Path, name: str, *size: Any) -> Itera
 
         scoring["hotcoco"] = partial(_hotcoco_figures, hotcoco, *load())
         whole["hotcoco"] = lambda: _hotcoco_figures(hotcoco, *load())
-    timed = partial(compare, settings, check=_same_figures)
+    timed = partial(compare, settings, check=_same_figures, rounds=5)
     with contextlib.redirect_stdout(io.StringIO()):
         rows = [
             timed(f"COCO, {name}", lambda: evaluate(truth, found).to_json(), scoring, goal=2),
-            timed("The same with parsing", lambda: evaluate_files(*paths).to_json(), whole),
+            timed("From the files", lambda: evaluate_files(*paths).to_json(), whole, goal=1.5),
         ]
     yield from rows
+    if hotcoco:
+        command = ("-m", "mmdet_diou", "eval", "--gt", paths[0], "--detections", paths[1], "--json")
+        ours, theirs = (
+            min(wall_seconds(*arguments) for _ in range(2))
+            for arguments in (command, ("-c", _HOTCOCO_SCRIPT, *paths))
+        )
+        yield Row("As a new process, with TIDE on our side", ours, "hotcoco", theirs)
 
 
 def _cost_rows(settings: Settings) -> Iterator[Row]:
