@@ -143,9 +143,10 @@ def test_a_cut_or_doubled_file_is_refused(tmp_path, cut):
             ap(tmp_path, coco(NAMES), damaged)
 
 
-def test_a_path_is_no_pattern(tmp_path):
+def test_a_path_is_neither_a_pattern_nor_a_query(tmp_path):
     write(tmp_path / "found1.json", [dict(image_id=1, category_id=1, bbox=[0, 0, 1, 1], score=1)])
     assert ap(tmp_path, coco(NAMES), coco(NAMES, score=0.5)["annotations"], "found[1].json") == 1
+    assert ap(tmp_path, coco(NAMES), coco(NAMES, score=0.5)["annotations"], "it's.json") == 1
 
 
 def test_classes_leaves_out_a_name_that_the_truth_lacks_but_no_slip(tmp_path):

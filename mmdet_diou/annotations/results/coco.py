@@ -86,9 +86,11 @@ def _parse_objects(path: Path) -> Parsed:
     results = content.annotations if isinstance(content, _Wrapped) else content
 
     def column(keys: tuple[str, ...]) -> Column:
-        ids, *others = (map(attrgetter(key), results) for key in keys)
-        texts = ([v if isinstance(v, str) else None for v in values] for values in others)
-        return Column.of(zip(ids, *texts, strict=True))
+        rows = list(map(attrgetter(*keys), results))
+        try:
+            return Column.of(rows).map(large_json.id_and_texts)
+        except TypeError:  # some key holds a list or an object
+            return Column.of(map(large_json.id_and_texts, rows))
 
     numbers = chain.from_iterable(result.bbox for result in results)
     return Parsed(

@@ -8,6 +8,7 @@ import functools
 import glob
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def _database() -> Any:
     import duckdb
 
     return duckdb.connect(
-        config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+        config={"threads": 2, "autoinstall_known_extensions": False, "temp_directory": ""}
     )
 
 
@@ -64,14 +65,16 @@ def _select(path: Path, groups: tuple[Keys, ...], id_type: str, *more: str) -> l
 
     types = {key: "JSON" if n else id_type for keys in groups for n, key in enumerate(keys)}
     types |= {"bbox": "DOUBLE[4]", "score": "DOUBLE"}
+    # In the query itself, since one with parameters hands its result over more slowly.
+    name = glob.escape(str(path.absolute())).replace("'", "''")
     query = f"""
         SELECT bbox[1], bbox[2], bbox[3], bbox[4], score, {", ".join(more)}
-        FROM read_json(?, columns = {types}, format = 'array', records = true,
+        FROM read_json('{name}', columns = {types}, format = 'array', records = true,
             compression = 'uncompressed', hive_partitioning = false)
     """
     try:
         with _database().cursor() as cursor:
-            found = cursor.execute(query, [glob.escape(str(path.absolute()))]).fetchnumpy()
+            found = cursor.sql(query).fetchnumpy()
     except (duckdb.Error, UnicodeError):
         return None
     return None if any(map(np.ma.is_masked, found.values())) else list(found.values())
@@ -102,5 +105,9 @@ def _as_text(keys: Keys) -> str:
 
 
 def _decode(text: str) -> tuple:
-    id_, *others = json.loads(f"[{text}]")
-    return id_, *(value if isinstance(value, str) else None for value in others)
+    return id_and_texts(json.loads(f"[{text}]"))
+
+
+def id_and_texts(values: Sequence[Any]) -> tuple:
+    """The id, and each further value if it is text, which alone can be a name."""
+    return values[0], *(value if isinstance(value, str) else None for value in values[1:])
