@@ -100,6 +100,7 @@ def run(settings: Settings) -> Iterator[Row]:
             (ours,) = waits(released.CHECKOUT, folder, data, "train")
             yield Row(f"train, {work}", ours, "0.1.0", theirs, goal)
         study = ("ablate", "--losses", "ciou", "--seeds", 2, "--jobs", 1)
-        first, second = waits(released.CHECKOUT, folder, data, *study)
-        yield Row("A study's first run, with its planning", first, "0.1.0, train", theirs, 8)
-        yield Row("Its next run, in a new process", second, "0.1.0, train", theirs, 8)
+        both = (waits(p, folder, data, *study) for p in (released.CHECKOUT, released.folder()))
+        works = ("A study's first run, with its planning", "Its next run, in a new process")
+        for work, ours, theirs in zip(works, *both, strict=True):
+            yield Row(work, ours, "0.1.0", theirs, 8)

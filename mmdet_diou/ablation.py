@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Literal
 
+from mmdet_diou.annotations.memory import looking_once
 from mmdet_diou.errors import UserError
 from mmdet_diou.report.study_report import claim_report_folder, write_report
 from mmdet_diou.study.conduct import conduct, listing
@@ -81,7 +82,7 @@ def list_runs(launcher: Launcher, **asked: Any) -> dict[str, Any]:
 
 def _planner(launcher: Launcher, **asked: Any) -> Planner:
     # The user's config and modules are run here, and may print.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), looking_once():
         spec = read_spec(**asked)
         return Planner(spec, launcher.processes, launcher.cores(spec.device))
 

@@ -18,7 +18,7 @@ from PIL import ExifTags, Image
 
 from mmdet_diou.annotations import pixels
 from mmdet_diou.annotations.forms import Annotations, Problem, raise_fatal
-from mmdet_diou.annotations.memory import remembered_for_each
+from mmdet_diou.annotations.memory import once, remembered_for_each
 from mmdet_diou.annotations.pixels import Levels
 from mmdet_diou.annotations.reading import BadFile, read_each
 
@@ -177,6 +177,15 @@ def examine_images(annotations: Annotations, decode: bool = False) -> list[Image
     Some labelling tools obey EXIF and some do not. The annotated size tells which, or else how far
     the boxes reach. Where neither does (a half turn, a square), the split's other images decide.
     """
+    # The answer keeps the tuple of paths alive, so that no other split can get its id.
+    split = id(annotations.image_paths), len(annotations.boxes), annotations.levels
+    _, answers = once(("images", *split), lambda: (annotations.image_paths, dict[bool, list]()))
+    if decode not in answers and True not in answers:
+        answers[decode] = _examine(annotations, decode)
+    return answers[max(answers)]
+
+
+def _examine(annotations: Annotations, decode: bool) -> list[ImageFile | Problem]:
     paths = annotations.image_paths
     opened = iter(open_images([path for path in paths if path], decode))
     images = [next(opened) if path else _missing(annotations, n) for n, path in enumerate(paths)]
@@ -189,10 +198,9 @@ def examine_images(annotations: Annotations, decode: bool = False) -> list[Image
     undecided = {}
     for index, size in enumerate(zip(*annotations.image_sizes.T.tolist(), strict=True)):
         image = images[index]
-        if isinstance(image, Problem) or (image.width, image.height, image.orientation) == (
-            *size,
-            1,
-        ):
+        if isinstance(image, Problem):
+            continue
+        if image.orientation == 1 and (image.width, image.height) == size:
             continue
         boxes = annotations.boxes[starts[index] : starts[index + 1]]
         frames = _frames_that_fit(

@@ -10,7 +10,7 @@ import functools
 import io
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,16 +34,53 @@ _KEPT_SECONDS = 30 * 24 * 3600
 _CHECKSUM_BYTES = 16
 
 
+# While files are looked at once: what has been found out, by its question.
+_answers: dict[Hashable, Any] | None = None
+
+
+@contextlib.contextmanager
+def looking_once() -> Iterator[None]:
+    """Take files to stay as they are, until the block ends or :func:`look_again` is called.
+
+    Setting up a run asks after every image several times, which at COCO's size takes seconds each.
+    """
+    global _answers
+    _answers = {}
+    try:
+        yield
+    finally:
+        look_again()
+
+
+def look_again() -> None:
+    global _answers
+    _answers = None
+
+
+def once(question: Hashable, compute: Callable[[], Value]) -> Value:
+    """What ``compute`` returns; inside :func:`looking_once`, what it returned the first time."""
+    answers = {} if _answers is None else _answers
+    if question not in answers:
+        answers[question] = compute()
+    return answers[question]
+
+
 def stamp(path: PathLike) -> Stamp | None:
     """What changes when a file does; ``None`` if it is absent.
 
     The time of the last status change also catches a tool that puts the modification time back.
     """
+    name, answers = os.fspath(path), _answers
+    if answers and name in answers:
+        return answers[name]
     try:
-        status = os.stat(path)
+        status = os.stat(name)
     except (OSError, ValueError):
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    found = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    if answers is not None:
+        answers[name] = found
+    return found
 
 
 def is_settled(found: Stamp | None, now_ns: int) -> bool:

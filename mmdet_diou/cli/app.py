@@ -27,6 +27,7 @@ from mmdet_diou.cli.simulate import simulate
 from mmdet_diou.cli.test import test
 from mmdet_diou.cli.train import train
 from mmdet_diou.errors import Diverged, UserError
+from mmdet_diou.process import collect_garbage_less_often
 
 _OPENCV_CURE = (
     "On a machine without a screen, run `apt-get install libgl1 libglib2.0-0`, or "
@@ -75,6 +76,7 @@ def exit_statuses() -> Iterator[None]:
 
 
 def main() -> None:
+    collect_garbage_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):  # class names may be beyond the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     with exit_statuses():

@@ -1,6 +1,7 @@
 """The images and labels of a stage's data set, ours or any other, without running its pipeline."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from xxhash import xxh3_64_hexdigest as _digest
 
 from mmdet_diou.annotations import Annotations
 from mmdet_diou.annotations.content import digests
-from mmdet_diou.annotations.memory import remembered
+from mmdet_diou.annotations.memory import once, remembered
 from mmdet_diou.config import stock_data
 from mmdet_diou.config.loaders import is_ours, joined_parts
 from mmdet_diou.datasets.source import Source
@@ -27,12 +28,20 @@ class Sample(NamedTuple):
 
 def stage_samples(cfg: "Config", stage: str) -> list[Sample]:
     """Each image of ``stage``, which is ``train``, ``val`` or ``test``, in order."""
-    loader, rows = cfg.get(f"{stage}_dataloader"), []
+    loader, samples = cfg.get(f"{stage}_dataloader"), []
     for keys in joined_parts(loader["dataset"]) if loader else ():
-        if is_ours(keys) and keys.get("indices") is None:
-            rows += _paths_and_labels(Source.from_config(keys).load())
-        else:
-            rows += _as_built(keys, cfg.get("default_scope"))
+        question = "samples", ascii({**keys, "pipeline": None})
+        samples += once(question, partial(_samples, keys, cfg.get("default_scope")))
+    return samples
+
+
+def _samples(keys: Any, scope: str | None) -> list[Sample]:
+    is_a_whole_split = is_ours(keys) and keys.get("indices") is None
+    rows = (
+        _paths_and_labels(Source.from_config(keys).load())
+        if is_a_whole_split
+        else _as_built(keys, scope)
+    )
     paths, labels = [row[0] for row in rows], [row[1] for row in rows]
     return list(map(Sample, paths, digests(paths), labels))
 

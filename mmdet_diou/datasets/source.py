@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from mmdet_diou.annotations import Annotations, Dataset, open_dataset
-from mmdet_diou.annotations.memory import remembered
+from mmdet_diou.annotations.memory import once, remembered
 from mmdet_diou.annotations.reading import read_json
 from mmdet_diou.errors import UserError
 
@@ -47,7 +47,7 @@ class Source:
             split=keys.get("split"),
             classes=named_classes(keys),
             test_mode=keys.get("test_mode", False),
-            levels=keys.get("levels"),
+            levels=keys.get("levels") and tuple(keys["levels"]),
         )
 
     def open(self) -> Dataset:
@@ -68,6 +68,9 @@ class Source:
         return dataset.report_split if self.test_mode else dataset.train_split
 
     def load(self) -> Annotations:
+        return once(self, self._load)
+
+    def _load(self) -> Annotations:
         dataset = self.open()
         truth = dataset.load(self.split_of(dataset), self.classes)
         return replace(truth, levels=self.levels) if self.levels else truth

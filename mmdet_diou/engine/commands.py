@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from mmdet_diou.annotations.memory import looking_once
 from mmdet_diou.config.find import find, shipped
 from mmdet_diou.engine import device as devices
 from mmdet_diou.engine import run_folder
@@ -44,6 +45,7 @@ def _stored_splits(config: Path, data: Path | None) -> dict[str, str]:
     return {}
 
 
+@looking_once()
 def train(
     config: PathLike,
     data: PathLike | None = None,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgspec
 
 from mmdet_diou.annotations.forms import Annotations, Detections
+from mmdet_diou.annotations.memory import looking_once
 from mmdet_diou.errors import Diverged, UserError
 from mmdet_diou.evaluation import evaluate
 from mmdet_diou.evaluation.protocols import OVERLAPS
@@ -97,6 +98,7 @@ def execute(job: Job, on_progress: OnProgress | None = None) -> Failure | None:
     return None
 
 
+@looking_once()
 def train(job: Job, on_progress: OnProgress | None = None) -> dict[str, Any]:
     from mmdet_diou.config.fingerprint import digest
     from mmdet_diou.config.load import import_custom_modules

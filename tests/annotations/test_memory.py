@@ -85,3 +85,14 @@ def test_copies_are_grouped_by_all_of_their_bytes(tmp_path):
         (tmp_path / name).write_bytes(data)
     paths = [*(tmp_path / name for name in "abcd"), None, tmp_path / "lost", tmp_path / "b"]
     assert content.copy_groups(paths).tolist() == [0, 1, 0, 3, 4, 5, 1]
+
+
+def test_files_are_looked_at_once_only_while_that_is_asked_for(reader):
+    with memory.looking_once():
+        before = memory.stamp(reader.path)
+        reader.path.write_bytes(b"longer than before")
+        assert memory.stamp(reader.path) == before
+        assert (memory.once("question", lambda: 1), memory.once("question", lambda: 2)) == (1, 1)
+        memory.look_again()
+        assert memory.stamp(reader.path) != before
+    assert (memory.once("question", lambda: 3), memory.once("question", lambda: 4)) == (3, 4)

@@ -11,6 +11,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from mmdet_diou.annotations.memory import look_again
 from mmdet_diou.datasets.metrics import HEADLINE_SCORES, own_metric
 from mmdet_diou.engine.run_folder import HISTORY, read_history
 from mmdet_diou.errors import Diverged
@@ -31,6 +32,7 @@ class WatchHook(Hook):
         self._history: list[dict[str, Any]] = []
 
     def before_train(self, runner: Runner) -> None:
+        look_again()  # the set-up is over, and files may change while the run trains
         if runner.iter:
             entries = read_history(Path(runner.work_dir))
             self._history = [e for e in entries if e["epoch"] <= _epochs(runner, runner.iter)]

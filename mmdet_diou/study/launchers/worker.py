@@ -12,6 +12,7 @@ import sys
 import threading
 from typing import Any, BinaryIO
 
+from mmdet_diou.process import collect_garbage_less_often
 from mmdet_diou.study.job import execute
 
 
@@ -30,6 +31,7 @@ def _listen(requests: BinaryIO, jobs: queue.SimpleQueue[bytes]) -> None:
 
 
 def main() -> None:
+    collect_garbage_less_often()
     # Ctrl-C is for the study, which then stops its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Private copies, out of reach of what libraries print and of forked data loaders.
