@@ -24,8 +24,11 @@ def _scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
         x1, y1 = rng.integers(0, SIZE - sides).tolist()
         x2, y2 = np.add((x1, y1), sides - 1).tolist()  # the last pixel, as both PIL and VOC have it
         label = rng.integers(len(CLASSES))
-        # Red, green or blue by class: a short run then has time left to learn where the boxes are.
-        colour = tuple((rng.integers(40, 100, 3) + 150 * (np.arange(3) == label)).tolist())
+        # A colour for each class leaves a short run time to learn where the boxes are. It is not
+        # the colour in which that class's boxes are drawn.
+        colour = tuple(
+            (rng.integers(40, 100, 3) + 150 * (np.arange(3) == (label + 1) % 3)).tolist()
+        )
         name = CLASSES[label]
         if name == "triangle":
             draw.polygon([(x1, y2), (x2, y2), ((x1 + x2) // 2, y1)], fill=colour)

@@ -68,7 +68,7 @@ class Charts:
             charts |= {"intervals": self.intervals(), "localisation": self._localisation()}
         if results["runs"]:
             charts["by_threshold"] = self._by_threshold()
-        if histories:
+        if any(len(epochs) > 1 for runs in histories.values() for epochs in runs):
             charts["by_epoch"] = self._by_epoch(histories)
         for number, key in enumerate(dict.fromkeys(c["key"] for c in results["curves"]), 1):
             charts[f"varied_{number}"] = self._varied(key)

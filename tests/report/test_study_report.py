@@ -61,7 +61,7 @@ def study(data, tmp_path_factory):
     run_study(launcher, **request, tune={"weight": [1, 2]}, tune_only=True)
     run_study(launcher, **request, sweep_nms=True)
     for job in launcher.jobs:
-        history = [{"epoch": 1, "loss": 2}, {"epoch": 2, "loss": 1, "AP": 0.5}]
+        history = [{"epoch": 1, "loss": 2}, *({"epoch": n, "loss": 1, "AP": 0.5} for n in (2, 3))]
         (job.folder.run_dir(job.run) / "history.json").write_text(json.dumps(history))
     # Tuned weights are not the paper's setting, so the study has dropped its figures.
     plan = json.loads((stored := place / "out" / "study.json").read_text("utf-8"))
