@@ -1,17 +1,16 @@
 """Scoring detections that are on disk."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mmdet_diou.annotations import Annotations, Detections, open_dataset
+from mmdet_diou.annotations import Annotations, Detections, open_dataset, release1, splitting
 from mmdet_diou.annotations.forms import describe
 from mmdet_diou.annotations.results import start_reading
 from mmdet_diou.annotations.results.written import resolve
-from mmdet_diou.annotations.splitting import held_out_images
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.evaluator import check_options, evaluate
 from mmdet_diou.evaluation.scores import Scores
@@ -62,12 +61,17 @@ def load_pair(
         return annotations, resolve(rows_for(annotations), annotations, classes is not None)
 
     annotations, found = load(split or dataset.labelled_split or dataset.whole_split)
-    if not (split or dataset.labelled_split) and _is_from_training(found, annotations):
-        annotations, found = load(dataset.report_split)
+    if not (split or dataset.labelled_split):
+        if _is_from_training(found, annotations, splitting.held_out_images):
+            annotations, found = load(dataset.report_split)
+        elif _is_from_training(found, annotations, release1.held_out_images):
+            annotations, found = load(release1.stored_split(dataset.report_split))
     return annotations, found, [*dataset.notes, *describe(annotations.problems)]
 
 
-def _is_from_training(found: Detections, whole: Annotations) -> bool:
+def _is_from_training(
+    found: Detections, whole: Annotations, held_out_images: Callable[[Annotations, str], np.ndarray]
+) -> bool:
     """Whether detections cover the seeded part that a run on unsplit data reports, and no more.
 
     Scored against the whole, such a run would lose four fifths of its AP.

@@ -157,6 +157,15 @@ def test_classes_leaves_out_a_name_that_the_truth_lacks_but_no_slip(tmp_path):
             ap(tmp_path, coco(NAMES), [rows[1] | slip], classes="nut")
 
 
+@pytest.mark.parametrize(("shift", "unseen"), [(-1, 1), (1, 3)])
+def test_classes_that_are_counted_from_another_start_are_refused(tmp_path, shift, unseen):
+    rows = [row for row in coco(NAMES, score=0.5)["annotations"] if row["category_id"] != unseen]
+    assert ap(tmp_path, coco(NAMES), rows) == pytest.approx(2 / 3)
+    shifted = [row | dict(category_id=row["category_id"] + shift) for row in rows]
+    with pytest.raises(UserError, match="from another start"):
+        ap(tmp_path, coco(NAMES), shifted)
+
+
 def test_the_server_gets_the_split_without_its_year(tmp_path):
     truth = open_dataset(write(tmp_path / "val.json", coco(NAMES))).load("val")
     assert result_files(replace(truth, split="VOC2012-test"))[0] == "comp4_det_test_bolt.txt"

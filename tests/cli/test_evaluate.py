@@ -94,7 +94,7 @@ def test_unsplit_data_is_scored_whole_unless_detections_are_of_its_seeded_part(t
         return figures["split"], figures["AP"]
 
     assert scored("all") == ("all", 1)
-    assert scored("test") == ("test", 1)
+    assert scored("test") == scored("test@1") == ("test", 1)
     assert scored("train") == ("all", eleven_point_ap(30 - held_out))
     assert scored("test", "--split", "all") == ("all", eleven_point_ap(held_out))
 

@@ -1,7 +1,8 @@
 """Detections as a file has them, and how they become those of one split."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +64,7 @@ def resolve(written: Written, truth: Annotations, only_known_classes: bool = Fal
     _refuse_non_finite(written)
     labels, left_out = _labels(written, truth, only_known_classes)
     found = _on_the_images(written, labels, truth)
+    _refuse_shifted_classes(written, found, truth)
     notes = [*written.notes, *found.notes, *_doubts(found, truth)]
     if left_out:
         listed = ", ".join(map(repr, sorted(left_out)))
@@ -115,8 +117,7 @@ def _on_the_images(written: Written, labels: NDArray[np.int64], truth: Annotatio
     usual, *others = map(placed, readings)
     for other in others:
         before, after = _images_hit(usual, truth), _images_hit(other, truth)
-        # Far beyond luck, so that a poor detector cannot gain from having two readings.
-        if after > 2 * before and after - before > 2 * np.sqrt(after + before):
+        if _is_beyond_luck(before, after):
             note = (
                 "The images' numbers fit both the truth's ids and its file names. They were read "
                 f"in the way in which the best box finds an object in {after} images, not {before}."
@@ -125,15 +126,46 @@ def _on_the_images(written: Written, labels: NDArray[np.int64], truth: Annotatio
     return usual
 
 
-def _images_hit(found: Detections, truth: Annotations) -> int:
+def _refuse_shifted_classes(written: Written, found: Detections, truth: Annotations) -> None:
+    """Tools count from 0 or from 1, and no id is unknown if the first or last class is unseen."""
+    ids = [
+        names.id_key(i) for i, name in written.classes.distinct if name is None and i is not None
+    ]
+    numbers = [id_ for id_ in ids if isinstance(id_, int)]
+    if not numbers or len(numbers) < len(written.classes.distinct):
+        return
+    for shift in (-1, 1):
+        shifted = [names.Reference(number + shift) for number in numbers]
+        labels = names.match_classes(shifted, *known_classes(truth))
+        if (labels < 0).any():
+            continue
+        other = replace(found, labels=labels[written.classes.codes])
+        before, after = (_images_hit(each, truth, by_class=True) for each in (found, other))
+        if _is_beyond_luck(before, after):
+            raise BadFile(
+                written.where(0)[0],
+                f"seems to count the classes from another start: with {shift:+} on each "
+                f"category_id, the best box is right in {after} images, not {before}. Known: "
+                f"{names.describe_ids(*known_classes(truth))}. Renumber, or add category_name.",
+            )
+
+
+def _is_beyond_luck(before: int, after: int) -> bool:
+    """So strict that a poor detector cannot gain from having two readings."""
+    return after > 2 * before and after - before > 2 * math.sqrt(after + before)
+
+
+def _images_hit(found: Detections, truth: Annotations, by_class: bool = False) -> int:
     """In how many images the best-scoring box overlaps some object by a half."""
-    best = np.full((len(truth.image_ids), 4), np.nan)
+    best = np.full(len(truth.image_ids), -1)
     order = np.argsort(found.scores)
-    best[found.image_indices[order]] = found.boxes[order]
-    boxes = best[truth.image_indices]
+    best[found.image_indices[order]] = order
+    rows = best[truth.image_indices]
+    boxes = found.boxes[rows]
     near, far = np.maximum(boxes, truth.boxes)[:, :2], np.minimum(boxes, truth.boxes)[:, 2:]
     shared = (far - near).clip(0).prod(axis=1)
     hits = 3 * shared > box_areas(boxes) + box_areas(truth.boxes)  # is IoU > 1/2
+    hits &= (rows >= 0) & ((found.labels[rows] == truth.labels) | (not by_class))
     return len(np.unique(truth.image_indices[hits]))
 
 
