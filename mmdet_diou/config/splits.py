@@ -5,6 +5,7 @@ import copy
 from mmengine.config import Config, ConfigDict
 
 from mmdet_diou.annotations.content import digests
+from mmdet_diou.annotations.release1 import SUFFIX
 from mmdet_diou.config import loaders
 from mmdet_diou.config.nested import parts
 from mmdet_diou.datasets.source import Source
@@ -12,6 +13,7 @@ from mmdet_diou.errors import UserError
 
 # The keys that say which images a data set holds.
 _PLACE_KEYS = ("type", "data_root", "ann_file", "data_prefix", "split", "indices")
+_SWEEP = "A sweep"
 _STEERED_BY_VALIDATION = ("EarlyStoppingHook", "ReduceOnPlateau")
 
 
@@ -24,7 +26,7 @@ def choose_splits(cfg: Config, stages: tuple[str, ...], tuning: bool) -> list[st
         keys.split = source.split_of(source.open())
     if "train" not in staged or "test" not in staged:
         return []
-    who = "A sweep" if tuning else chooser(cfg)
+    who = _SWEEP if tuning else chooser(cfg)
     notes = []
     if who and "val" in staged:
         notes = _set_validation_apart(cfg, staged, who, unnamed)
@@ -61,6 +63,15 @@ def _set_validation_apart(
     if _content(val).isdisjoint(reported) and not _content(val) <= _content(train):
         return []
 
+    # A saved config has the reported split here because we put it there. An option means it.
+    is_asked_for = "val_dataloader.dataset.split" in cfg.option_keys and not val.split.endswith(
+        SUFFIX
+    )
+    if is_asked_for and who != _SWEEP:
+        raise UserError(
+            f"{who} would go by the split {val.split!r}, whose images are reported or trained on. "
+            "Name another as val_dataloader.dataset.split, or leave that out."
+        )
     source = Source.from_config(train)
     dataset = source.open()
     is_default = any(train is keys for keys in unnamed) or train.split == _default_train(source)

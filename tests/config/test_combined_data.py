@@ -134,6 +134,13 @@ def test_a_saved_config_that_comes_to_choose_gets_validation_data(tmp_path, shap
     assert not images(cfg, "val") & (images(cfg, "test") | images(cfg, "train"))
 
 
+def test_choosing_by_the_reported_split_is_refused_where_it_is_asked_for(shapes_folder):
+    with pytest.raises(UserError, match="would go by the split 'test'"):
+        resolve(
+            "ssd_ciou_mini", shapes_folder, SAVE_BEST | {"val_dataloader.dataset.split": "test"}
+        )
+
+
 def test_a_training_split_that_is_named_outright_loses_its_copies_too(tmp_path):
     root = write_voc(tmp_path, "abcd", mine="abc", test="d")
     shutil.copy(root / "JPEGImages/d.jpg", root / "JPEGImages/a.jpg")
