@@ -78,7 +78,8 @@ def test_two_processes_train_and_score_with_an_empty_batch_on_one(detector, tmp_
             "2",
             *words,
             "train_cfg.max_epochs=3",
-            *["model.test_cfg.final_score_thr=0.0"] * (detector == "yolov3"),
+            # Six steps teach too little for any box to reach the usual threshold.
+            f"model.test_cfg.{'final_score_thr' if detector == 'yolov3' else 'score_thr'}=0.0",
         ],
         env=os.environ | {"PORT": str(port), "PATH": path, "CUDA_VISIBLE_DEVICES": ""},
         cwd=tmp_path,
