@@ -1,7 +1,7 @@
 """From the command to the first training step, at COCO's size, against release 0.1.0.
 
 The images are tiny, so this times the work for each file and each annotation, not decoding.
-A hook notes the time after the first step, and stops the run. Takes about five minutes.
+A hook notes the time after the first step, and stops the run. Takes about four minutes.
 """
 
 import contextlib

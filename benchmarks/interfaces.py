@@ -1,7 +1,7 @@
 """Every command that takes data, and its function in ``apis``, on a small and a large data set.
 
 A command is timed as a new process, and a function in this one, which has done its imports. A
-training is one epoch of the mini SSD, and a study two of those. Takes about three minutes.
+training is one epoch of the mini SSD, and a study two of those. Takes about two minutes.
 """
 
 import contextlib

@@ -34,7 +34,7 @@ model = dict(
     train_cfg=dict(
         rpn_proposal=dict(nms_pre=300, max_per_img=100),
         # Among so few proposals, the true boxes would be a quarter of the positives. Their target
-        # is zero, which holds back a loss on boxes far more than MSE: see docs/results.md.
+        # is zero, which holds back a loss on boxes more than MSE: see docs/results.md.
         rcnn=dict(sampler=dict(num=64, add_gt_as_proposals=False)),
     ),
     test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=100)),
