@@ -40,7 +40,7 @@ def prepare(folder):
     """Every file that the pages speak of as the reader's own."""
     data = generate(folder / "my_data", train=8, test=6)
     for name in ("DIR", "VOCdevkit", "bccd", "txl_pbc", "aquarium"):
-        (folder / name).symlink_to(data)
+        shutil.copytree(data, folder / name)
     generate(folder / "other_data", train=2, test=2, seed=1)
     images = sorted(generate(folder / "more", train=2, test=1, seed=2).glob("JPEGImages/*"))
     shutil.copytree(images[0].parent, folder / "photos")
@@ -100,7 +100,7 @@ def run_python(code):
 
 
 def run_page(page, template, folder):
-    shutil.copytree(template, folder, symlinks=True)
+    shutil.copytree(template, folder)
     os.chdir(folder)
     sys.modules.pop("my_losses", None)
     sys.path[:] = [path for path in sys.path if not Path(path).is_relative_to(template.parent)]
