@@ -1,14 +1,11 @@
 """Images are known by their bytes, whatever they are called and wherever they lie."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
-from mmdet_diou.annotations.memory import PathLike, remembered_for_each, stamp
+from mmdet_diou.annotations.memory import PathLike, remembered_for_each
 
 _CHUNK_BYTES = 1 << 20
 
@@ -21,20 +18,6 @@ def digests(paths: Sequence[PathLike | None]) -> list[str | None]:
     given = [path for path in paths if path is not None]
     found = iter(remembered_for_each("digest", given, lambda names: map(_digest, names)))
     return [None if path is None else next(found) for path in paths]
-
-
-def copy_groups(paths: Sequence[PathLike | None]) -> NDArray[np.int64]:
-    """For each file, the index of the first with the same bytes; its own if it is unreadable."""
-    stamps = [None if path is None else stamp(path) for path in paths]
-    sizes = Counter(found[0] for found in stamps if found)
-    # Only files of equal size can be copies, so the others are never read.
-    doubtful = [
-        path if found and sizes[found[0]] > 1 else None
-        for path, found in zip(paths, stamps, strict=True)
-    ]
-    first: dict[str | int, int] = {}
-    groups = (first.setdefault(d or index, index) for index, d in enumerate(digests(doubtful)))
-    return np.fromiter(groups, np.int64, len(paths))
 
 
 def _digest(path: str) -> str | None:

@@ -57,10 +57,11 @@ def _set_validation_apart(
     train, val, test = staged["train"][0], staged["val"][0], staged["test"][0]
     if not all(map(loaders.is_ours, (train, val, test))):
         return _check_stock_validation(staged, who)
-    reported = _content(test)
-    if _content(val) - reported and not _content(val) <= _content(train):
+    trained, chosen_by, reported = map(_content, (train, val, test))
+    if chosen_by - reported and not chosen_by <= trained:
         _leave_out_copies(val, [test])
-    if _content(val).isdisjoint(reported) and not _content(val) <= _content(train):
+        chosen_by = _content(val)
+    if chosen_by.isdisjoint(reported) and not chosen_by <= trained:
         return []
 
     # A saved config has the reported split here because we put it there. An option means it.

@@ -84,7 +84,9 @@ def test_copies_are_grouped_by_all_of_their_bytes(tmp_path):
     for name, data in contents.items():
         (tmp_path / name).write_bytes(data)
     paths = [*(tmp_path / name for name in "abcd"), None, tmp_path / "lost", tmp_path / "b"]
-    assert content.copy_groups(paths).tolist() == [0, 1, 0, 3, 4, 5, 1]
+    found = content.digests(paths)
+    first_copies = [found.index(digest) if digest else n for n, digest in enumerate(found)]
+    assert first_copies == [0, 1, 0, 3, 4, 5, 1]
 
 
 def test_files_are_looked_at_once_only_while_that_is_asked_for(reader):
