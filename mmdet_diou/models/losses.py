@@ -15,7 +15,7 @@ from mmdet_diou import formulas
 from mmdet_diou.errors import UserError
 from mmdet_diou.models.options import refuse_stray_keys
 from mmdet_diou.models.running_means import RunningMeans
-from mmdet_diou.ops import inputs, triton_loss
+from mmdet_diou.ops import fused, inputs
 from mmdet_diou.ops.delta_loss import SQUARED, scaled_delta_loss
 from mmdet_diou.ops.loss import REDUCTIONS, scaled_box_loss
 from mmdet_diou.registry import MODELS
@@ -165,7 +165,7 @@ class FormulaLoss(_RegressionLoss):
 
     def _log_path(self) -> None:
         """Say whether the fused kernel runs on the GPU, at first and if that changes."""
-        if (path := triton_loss.path_of(self.bound)) != self._logged_path:
+        if (path := fused.path_of(self.bound)) != self._logged_path:
             self._logged_path = path
             print_log(path, "current")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from mmdet_diou.errors import UserError
 from mmdet_diou.formulas import Bound, Kind
 from mmdet_diou.jit import generated
-from mmdet_diou.ops import inputs, pair_kernels, pair_tensors, triton_loss
+from mmdet_diou.ops import fused, inputs, pair_kernels, pair_tensors
 from mmdet_diou.ops.closed_form import FromArrays, FromTensors
 from mmdet_diou.ops.pair_tensors import Values
 
@@ -127,7 +127,7 @@ def _on_tensors(
     bound, values, weight, factor, summed = options
     dtype = inputs.working_dtype(own, other)
     limit = _LARGEST.get(own.dtype) or _LARGEST[dtype]
-    found = own.is_cuda and triton_loss.losses_and_gradients(
+    found = own.is_cuda and fused.losses_and_gradients(
         bound, for_target, own, other, values, weight, factor, limit
     )
     if not found:

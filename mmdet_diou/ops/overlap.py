@@ -11,7 +11,7 @@ from torch import Tensor
 from mmdet_diou.errors import UserError
 from mmdet_diou.formulas import Bound, Kind
 from mmdet_diou.jit import generated
-from mmdet_diou.ops import inputs, pair_kernels, pair_tensors
+from mmdet_diou.ops import fused, inputs, pair_kernels, pair_tensors
 from mmdet_diou.ops.loss import scaled_box_loss
 from mmdet_diou.ops.pair_tensors import Values
 
@@ -50,6 +50,11 @@ def box_overlap(
     if aligned:
         return aligned_values(bound, None, a, b, bound.values)
 
+    if (
+        a.is_cuda
+        and (found := fused.pair_values(bound, None, a, b, bound.values, False)) is not None
+    ):
+        return found
     dtype = inputs.working_dtype(a, b)
     if not inputs.runs_compiled(a):
         return pair_tensors.pairwise_overlaps(bound, a.to(dtype), b.to(dtype))
@@ -66,6 +71,8 @@ def box_overlap(
 
 def aligned_values(bound: Bound, mean: int | None, a: Tensor, b: Tensor, values: Values) -> Tensor:
     """For each row, with no gradient: the overlap, or the term of running mean number ``mean``."""
+    if a.is_cuda and (found := fused.pair_values(bound, mean, a, b, values, True)) is not None:
+        return found
     dtype = inputs.working_dtype(a, b)
     if not inputs.runs_compiled(a):
         return pair_tensors.aligned_values(bound, mean, a.to(dtype), b.to(dtype), values)

@@ -1,4 +1,4 @@
-"""The parts of the fused loss kernel that are the same for every formula, in Triton.
+"""The parts of the fused kernels that are the same for every formula, in Triton.
 
 Every value is a block of float32. Triton's interpreter has no libdevice, so the power and the
 arctangent are written out here, and the tests run the code that a GPU runs.
@@ -58,6 +58,12 @@ def load_four(first: tl.tensor, step: tl.tensor, inside: tl.tensor) -> tuple:
     c = tl.load(first + step + step, inside, 0).to(tl.float32)
     d = tl.load(first + step + step + step, inside, 0).to(tl.float32)
     return a, b, c, d
+
+
+@jit
+def ordered(first: tl.tensor, inside: tl.tensor) -> tuple:
+    x1, y1, x2, y2 = load_four(first, 1, inside)
+    return minimum(x1, x2), minimum(y1, y2), maximum(x1, x2), maximum(y1, y2)
 
 
 @jit

@@ -12,7 +12,7 @@ from mmdet_diou.datasets import shapes
 from mmdet_diou.engine import batches, commands
 from tests.engine import support
 from tests.standin.stock import STOCK, stock_config
-from tests.standin.tensor import OPERATIONS
+from tests.standin.tensor import OPERATIONS, is_installed
 
 QUICK = [
     "train_cfg.max_epochs=1",
@@ -43,10 +43,11 @@ def detections(folder):
 def train_test_predict(config, data, folder, *flags, options=()):
     run, tested, predicted = folder / "run", folder / "tested", folder / "predicted"
     said = command("train", config, "--data", data, "--work-dir", run, *flags, options=options)
-    assert "cuda (Stand-in GPU)" in said
+    assert f"cuda ({torch.cuda.get_device_name()})" in said
     assert OPERATIONS["aten::convolution_backward"]
     if re.search(r"mmdet_diou\.\w*IoULoss", (run / "config.py").read_text()):
-        assert "loss runs as tensor operations" in (run / "train.log").read_text()
+        path = "tensor operations" if is_installed() else "one fused Triton kernel"
+        assert f"loss runs as {path}" in (run / "train.log").read_text()
     assert bool(OPERATIONS["aten::_amp_update_scale_"]) == ("--amp" in flags)
 
     command("test", run / "config.py", run, "--work-dir", tested)
@@ -83,7 +84,7 @@ def test_workers_and_pinned_memory_are_the_default_and_change_no_result(data, tm
     assert batches.loader_defaults("cuda")["num_workers"] > 0
     OPERATIONS.clear()
     support.train_tiny(data, tmp_path / "default")
-    assert OPERATIONS["pin_memory"]
+    assert OPERATIONS["pin_memory"] or not is_installed()
     alone = {"train_dataloader.num_workers": 0, "train_dataloader.pin_memory": False}
     support.train_tiny(data, tmp_path / "alone", alone)
     support.assert_same_run(tmp_path / "default", tmp_path / "alone")

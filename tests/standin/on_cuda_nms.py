@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mmdet_diou import formulas
-from mmdet_diou.ops import box_loss, inputs, nms_tensors, suppress, triton_loss
+from mmdet_diou.ops import box_loss, fused, inputs, nms_tensors, suppress
 from tests.ops.nms_cases import chain, scene
 from tests.standin.tensor import OPERATIONS
 
@@ -36,12 +36,12 @@ def test_a_chain_is_settled_in_one_trip_to_the_host():
 
 
 @pytest.mark.parametrize(("probed", "cause"), [(False, "DeviceTensor"), (True, "Triton failed")])
-def test_the_loss_falls_back_from_the_fused_kernel(probed, cause, monkeypatch):
-    monkeypatch.setattr(triton_loss, "_obstacles", {})
+def test_the_loss_falls_back_from_the_fused_kernel(probed, cause, monkeypatch, standin_only):
+    monkeypatch.setattr(fused, "_obstacles", {})
     if probed:
-        monkeypatch.setattr(triton_loss, "_obstacle_in", lambda tensors: "")
+        monkeypatch.setattr(fused, "_obstacle_in", lambda tensors: "")
     boxes = scene("clustered", 20)[0]
     found = box_loss(boxes.cuda(), boxes.flip(0).cuda(), "ciou")
-    assert cause in triton_loss.path_of(formulas.lookup("ciou").defaults)
+    assert cause in fused.path_of(formulas.lookup("ciou").defaults)
     monkeypatch.setattr(inputs, "runs_compiled", lambda tensor: False)
     torch.testing.assert_close(found.cpu(), box_loss(boxes, boxes.flip(0), "ciou"))

@@ -8,7 +8,7 @@ from mmcv import ops
 from mmdet.models import FocalLoss
 
 from mmdet_diou import formulas
-from mmdet_diou.ops import box_loss, box_overlap, nms, triton_loss
+from mmdet_diou.ops import box_loss, box_overlap, fused, nms
 from tests.models.heads.test_roi_extractor import SIZE, extractor, random_rois, scenes
 from tests.standin.tensor import OPERATIONS
 from tests.upstream.test_mmcv_nms import crowd
@@ -104,12 +104,12 @@ def test_our_loss_and_overlap(kind):
     torch.testing.assert_close(on_device.cpu(), box_overlap(*pairs, kind))
 
 
-def test_the_loss_falls_back_where_triton_cannot_launch(monkeypatch):
+def test_the_loss_falls_back_where_triton_cannot_launch(monkeypatch, standin_only):
     """Past the check that spots these tensors, the probe meets a machine with no driver."""
-    monkeypatch.setattr(triton_loss, "_obstacle_in", lambda tensors: "")
+    monkeypatch.setattr(fused, "_obstacle_in", lambda tensors: "")
     pairs = crowd(50, seed=0)[0], crowd(50, seed=1)[0]
     assert_same_on_both(lambda a, b: box_loss(a, b, "giou"), *pairs)
-    path = triton_loss.path_of(formulas.lookup("giou").bind())
+    path = fused.path_of(formulas.lookup("giou").bind())
     assert "tensor operations, because Triton failed" in path
 
 

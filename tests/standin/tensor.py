@@ -134,3 +134,17 @@ def _updated(given, host):
         with torch._C._DisableTorchDispatch():
             given.data = DeviceTensor(host)
     return given
+
+
+def is_installed():
+    return torch.cuda.is_available() and isinstance(torch.empty(0, device=DEVICE), DeviceTensor)
+
+
+class Counting(TorchDispatchMode):
+    """Fills `OPERATIONS` with what runs on a real GPU."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        if any(getattr(each, "is_cuda", False) for each in tree_leaves((args, result))):
+            OPERATIONS[operation._schema.name] += 1
+        return result

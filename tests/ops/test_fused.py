@@ -1,4 +1,4 @@
-"""The fused loss, run by Triton's interpreter and compiled ahead of time. Neither needs a GPU."""
+"""The fused kernels: on a GPU or else by Triton's interpreter, and compiled ahead of time."""
 
 import functools
 import logging
@@ -13,7 +13,7 @@ import torch
 from mmdet_diou import formulas
 from mmdet_diou.formulas import atan2, log, maximum, minimum, sqrt, where
 from mmdet_diou.jit import generated
-from mmdet_diou.ops import pair_tensors, triton_kernels, triton_loss
+from mmdet_diou.ops import fused, pair_tensors, triton_kernels
 from tests.ops import references
 
 triton = pytest.importorskip("triton", minversion="3.4")
@@ -37,10 +37,10 @@ def fresh_kernels(monkeypatch, interpret):
     monkeypatch.setenv("TRITON_INTERPRET", str(int(interpret)))
     monkeypatch.delitem(sys.modules, "mmdet_diou.ops.triton_functions", raising=False)
     monkeypatch.setattr(generated, "load", generated.load.__wrapped__)
-    kernel = functools.cache(triton_kernels.kernel.__wrapped__)
-    monkeypatch.setattr(triton_kernels, "kernel", kernel)
-    monkeypatch.setattr(triton_loss, "_obstacles", {})
-    monkeypatch.setattr(triton_loss, "_paths", {})
+    kernel = functools.cache(triton_kernels._kernel.__wrapped__)
+    monkeypatch.setattr(triton_kernels, "_kernel", kernel)
+    monkeypatch.setattr(fused, "_obstacles", {})
+    monkeypatch.setattr(fused, "_paths", {})
 
 
 @pytest.fixture
@@ -55,15 +55,13 @@ def pairs(count=200):
     return pred.to(DEVICE), target.to(DEVICE)
 
 
-def fused(kind, own, other, weight=None, *, for_target=False, limit=LIMIT, **options):
+def checked(kind, own, other, weight=None, *, for_target=False, limit=LIMIT, **options):
     """The kernel's result, which is checked against tensor operations in double precision."""
     bound = formulas.lookup(kind).bind(**options)
     means = own.new_full((len(bound.momenta),), 0.7, dtype=torch.float32)
     values = (*bound.values[: len(bound.values) - len(means)], *means.unbind())
-    found = triton_loss.losses_and_gradients(
-        bound, for_target, own, other, values, weight, 0.5, limit
-    )
-    assert found is not None, triton_loss.path_of(bound)
+    found = fused.losses_and_gradients(bound, for_target, own, other, values, weight, 0.5, limit)
+    assert found is not None, fused.path_of(bound)
     weight = None if weight is None else weight.double()
     expected = pair_tensors.losses_and_gradients(
         bound, for_target, own.double(), other.double(), values, weight, 0.5, limit
@@ -83,31 +81,31 @@ class TestRunning:
         pred[0], pred[1], pred[2] = target[0], pred[1, [2, 3, 0, 1]], pred[2, [0, 1, 0, 1]]
         if kind == "every_operation":  # which has the logarithm of a width
             pred[2, 2:] += 1
-        assert fused(kind, pred, target)[1].any()
+        assert checked(kind, pred, target)[1].any()
         if not formulas.lookup(kind).defaults.symmetric:
-            assert fused(kind, target, pred, for_target=True)[1].any()
+            assert checked(kind, target, pred, for_target=True)[1].any()
 
     def test_options_reach_one_and_the_same_kernel(self):
         pred, target = pairs(20)
-        results = [fused("ciou", pred, target, alpha_gate=gate)[0] for gate in (False, True)]
-        assert not torch.equal(*results) and len(triton_loss._obstacles) == 1
+        results = [checked("ciou", pred, target, alpha_gate=gate)[0] for gate in (False, True)]
+        assert not torch.equal(*results) and len(fused._obstacles) == 1
 
     @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.int64])
     def test_narrow_boxes_are_widened_first(self, dtype):
         pred, target = pairs(20)
-        fused("giou", (pred * 8).to(dtype), target * 8, torch.ones_like(pred[:, 0], dtype=dtype))
+        checked("giou", (pred * 8).to(dtype), target * 8, torch.ones_like(pred[:, 0], dtype=dtype))
 
     @pytest.mark.parametrize("size", [1e-30, 1e30])
     def test_any_unit_of_length(self, size):
         pred, target = pairs(20)
         bound = formulas.lookup("diou").defaults
         arguments = (bound, False, pred * size, target * size, (), None, 0.5, LIMIT)
-        losses, gradients = triton_loss.losses_and_gradients(*arguments)
-        torch.testing.assert_close((losses, gradients * size), fused("diou", pred, target))
+        losses, gradients = fused.losses_and_gradients(*arguments)
+        torch.testing.assert_close((losses, gradients * size), checked("diou", pred, target))
 
     def test_the_gradient_is_capped(self):
         pred, target = pairs(20)
-        assert fused("iou", pred / 2**30, target / 2**30, limit=65504.0)[1].max() == 65504
+        assert checked("iou", pred / 2**30, target / 2**30, limit=65504.0)[1].max() == 65504
 
     @pytest.mark.parametrize("shape", ["rows", "fours", "bool", "one number"])
     def test_weights_and_rows_that_are_not_finite(self, shape):
@@ -116,26 +114,42 @@ class TestRunning:
         weight = torch.linspace(0.1, 2, 80, device=DEVICE).view(20, 4)
         weight[[0, 3]] = 0
         by_shape = {"rows": weight[:, 0], "fours": weight, "bool": weight[:, 0] != 0}
-        losses, gradients = fused("iou", pred, target, by_shape.get(shape, weight[0, 0].expand(20)))
+        losses, gradients = checked(
+            "iou", pred, target, by_shape.get(shape, weight[0, 0].expand(20))
+        )
         assert not losses[[0, 3]].any() and not gradients[[0, 3]].any()
         assert shape == "one number" or (losses[1:3].isnan().all() and gradients[1:3].isnan().all())
 
     def test_any_strides_and_shape(self):
         pred, target = pairs(24)
         wider = torch.cat([target, pred], 1)[::2, 4:]
-        fused("iou", wider, target[:12].T.contiguous().T)
-        fused("iou", pred.view(2, 12, 4), target[:12].expand(2, 12, 4), pred[:12, 0].expand(2, 12))
-        assert fused("iou", pred[0], target[0], pred[0, 0])[0].shape == ()
+        checked("iou", wider, target[:12].T.contiguous().T)
+        checked(
+            "iou", pred.view(2, 12, 4), target[:12].expand(2, 12, 4), pred[:12, 0].expand(2, 12)
+        )
+        assert checked("iou", pred[0], target[0], pred[0, 0])[0].shape == ()
+
+    @pytest.mark.parametrize("kind", [*formulas.shipped(), "every_operation"])
+    def test_any_overlap_equals_the_tensor_path(self, kind):
+        bound, (a, b) = formulas.lookup(kind).defaults, pairs(30)
+        a[0], a[1] = b[0], a[1, [2, 3, 0, 1]]
+        a[2, 0], a, b = math.nan, a.view(2, 15, 4)[:, :11], b.view(2, 15, 4)
+        expected = pair_tensors.pairwise_overlaps(bound, a.double(), b.double())
+        found = fused.pair_values(bound, None, a, b, bound.values, aligned=False)
+        close = dict(rtol=2e-4, atol=2e-6, equal_nan=True)
+        torch.testing.assert_close(found, expected.float(), **close)
+        aligned = fused.pair_values(bound, None, a, b[:, :11], bound.values, aligned=True)
+        torch.testing.assert_close(aligned, expected.diagonal(0, 1, 2).float(), **close)
 
     def test_the_probe_leaves_the_random_numbers_alone(self):
         before = torch.get_rng_state()
-        fused("iou", *pairs(3))
+        checked("iou", *pairs(3))
         assert torch.equal(torch.get_rng_state(), before)
 
     def test_the_path_is_logged_once(self, caplog):
         with caplog.at_level(logging.INFO, "mmdet_diou"):
             for _ in range(2):
-                fused("iou", *pairs(3))
+                checked("iou", *pairs(3))
         assert caplog.messages == ["The IoU loss runs as one fused Triton kernel."]
 
 
@@ -145,8 +159,8 @@ class TestFallingBack:
     def why_not(pred, target):
         bound = formulas.lookup("ciou").defaults
         arguments = (bound, False, pred, target, bound.values, None, 1.0, LIMIT)
-        assert triton_loss.losses_and_gradients(*arguments) is None
-        return triton_loss.path_of(bound)
+        assert fused.losses_and_gradients(*arguments) is None
+        return fused.path_of(bound)
 
     @pytest.mark.parametrize(
         ("operation", "wrong"), [("atan2", "1.1 * atan2({0}, {1})"), ("sign", "0 * {0}")]
@@ -154,6 +168,11 @@ class TestFallingBack:
     def test_a_kernel_that_is_wrong(self, monkeypatch, operation, wrong):
         monkeypatch.setitem(triton_kernels._SPELLINGS, operation, wrong)
         assert "differ from theirs" in self.why_not(*pairs(3))
+
+    def test_an_overlap_that_is_wrong(self, monkeypatch):
+        monkeypatch.setitem(triton_kernels._SPELLINGS, "atan2", "1.1 * atan2({0}, {1})")
+        bound = formulas.lookup("ciou").defaults
+        assert fused.pair_values(bound, None, *pairs(3), bound.values, aligned=False) is None
 
     def test_no_triton_is_tried_once(self, monkeypatch):
         with monkeypatch.context() as patch:
@@ -167,8 +186,8 @@ class TestFallingBack:
         assert "tensor operations, because Triton failed" in self.why_not(*pairs(3))
 
     def test_a_failure_after_the_probe(self, monkeypatch):
-        fused("ciou", *pairs(3))
-        monkeypatch.setattr(triton_kernels, "launch", lambda *_: 1 / 0)
+        checked("ciou", *pairs(3))
+        monkeypatch.setattr(triton_kernels, "launch_loss", lambda *_: 1 / 0)
         assert "ZeroDivisionError" in self.why_not(*pairs(3))
 
     def test_inputs_that_it_is_not_for(self, monkeypatch):
@@ -224,7 +243,9 @@ def test_compiles_for_a_gpu_with_exact_arithmetic(kind, architecture, monkeypatc
     for rows, scale in ((slice(0, 32), 1.0), (slice(1, 2), 0.0), (slice(3, 40, 2), 16.0)):
         own, other = boxes[rows, 1:], boxes[rows, :4].float()
         values = (*(scale * each for each in options), *means)
-        triton_kernels.launch(bound.loss_program(), own, other, values, weight[rows], scale, LIMIT)
+        triton_kernels.launch_loss(
+            bound.loss_program(), own, other, values, weight[rows], scale, LIMIT
+        )
 
     # One kernel serves any count, strides, alignment and options.
     (code,) = (each.asm for each in compiled)
