@@ -69,10 +69,6 @@ def children(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(listing.folders + listing.files)]
 
 
-def files_with_suffix(folder: Path, suffix: str) -> list[Path]:
-    return [folder / name for name in _list(folder).files if name.lower().endswith(suffix)]
-
-
 def walk(folder: Path, suffixes: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """The name relative to ``folder`` and the path of each such file, at any depth."""
     tree, seen = Tree(str(folder)), set()

@@ -136,6 +136,11 @@ class Detections:
         boxes, scores, images, labels = (column[rows] for column in self.columns().values())
         return Detections(boxes, scores, images, labels, self.notes)
 
+    def select_images(self, keep: NDArray[np.bool_]) -> "Detections":
+        """Those that go with ``Annotations.select_images(keep)``."""
+        kept = self[keep[self.image_indices]]
+        return replace(kept, image_indices=(np.cumsum(keep) - 1)[kept.image_indices])
+
 
 def box_areas(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

@@ -9,10 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mmdet_diou.annotations import Annotations, release1
-from mmdet_diou.annotations.content import digests
+from mmdet_diou.annotations.content import MARK_DIGITS, is_unlisted
 from mmdet_diou.config.binding import reported_truth
 from mmdet_diou.config.fingerprint import samples_by_stage
 from mmdet_diou.config.loaders import joined_parts
@@ -22,13 +20,6 @@ from mmdet_diou.config.stage_data import Sample
 from mmdet_diou.engine import released
 from mmdet_diou.errors import UserError
 
-# Of a digest. Among a million images, two agree in these once in 40 million data sets.
-_DIGITS = 16
-
-
-def marks(paths: Sequence[str | Path | None]) -> list[str | None]:
-    return [found and found[:_DIGITS] for found in digests(paths)]
-
 
 def packed(seen: Iterable[str]) -> str:
     """As a checkpoint's ``meta["seen_images"]``."""
@@ -36,7 +27,7 @@ def packed(seen: Iterable[str]) -> str:
 
 
 def content_of(samples: Iterable[Sample]) -> set[str]:
-    return {sample.image[:_DIGITS] for sample in samples if sample.image}
+    return {sample.image[:MARK_DIGITS] for sample in samples if sample.image}
 
 
 def seen_in_a_run(cfg: Any, samples: Mapping[str, list[Sample]] | None = None) -> set[str]:
@@ -51,7 +42,7 @@ def seen_by(meta: Mapping[str, Any], trained: Any = None) -> set[str] | None:
     if "seen_images" in meta:
         # Our checkpoint hook moves the second into the first for a best checkpoint, or drops it.
         text = meta["seen_images"] + meta.get("validation_images", "")
-        return {text[start : start + _DIGITS] for start in range(0, len(text), _DIGITS)}
+        return {text[start : start + MARK_DIGITS] for start in range(0, len(text), MARK_DIGITS)}
     if trained := trained or released.config_of(meta):
         with suppress(UserError, OSError):
             return seen_in_a_run(trained)
@@ -73,7 +64,7 @@ def _seen_at_start(cfg: Any) -> set[str]:
 
 def seen_among(samples: Sequence[Sample], seen: set[str]) -> set[str]:
     """The paths of those samples whose content is among ``seen``."""
-    return {each.path for each in samples if each.image and each.image[:_DIGITS] in seen}
+    return {each.path for each in samples if each.image and each.image[:MARK_DIGITS] in seen}
 
 
 def split_name(cfg: Any, stage: str) -> str:
@@ -92,10 +83,17 @@ def refuse_if_none_is_left(cfg: Any, reported: Sequence[Sample], left_out: set[s
         )
 
 
+def left_out_note(left_out: int, reported: int) -> str:
+    return (
+        f"{left_out:,} of the {reported:,} reported images are left out, since the weights were "
+        "trained on them or chosen by them"
+    )
+
+
 def scored_truth(cfg: Any, seen: set[str] | None = None) -> Annotations:
     """The reported split, without the images that a run of ``cfg`` will have seen."""
     truth = reported_truth(cfg)
     if seen is None:
         seen = seen_in_a_run(cfg)
-    keep = np.array([mark not in seen for mark in marks(truth.image_paths)], bool)
+    keep = is_unlisted(truth.image_paths, seen)
     return truth if keep.all() else truth.select_images(keep)

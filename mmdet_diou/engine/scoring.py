@@ -10,6 +10,7 @@ from mmengine.evaluator import Evaluator
 from mmengine.registry import DefaultScope
 
 from mmdet_diou.annotations import Detections, write_coco_results
+from mmdet_diou.annotations.content import marks
 from mmdet_diou.config import code
 from mmdet_diou.config.load import custom_modules
 from mmdet_diou.config.loaders import listed_metrics, stage_parts
@@ -47,10 +48,7 @@ class Scoring:
         if is_named and held_out.split_name(cfg, "test") == train_split:
             return cls(set(), ["These are training images: the score is not held out."], False)
         held_out.refuse_if_none_is_left(cfg, reported, known)
-        note = (
-            f"{len(known):,} of the {len(reported):,} reported images are left out, since the "
-            f"weights were trained on them or chosen by them, such as {min(known)}."
-        )
+        note = f"{held_out.left_out_note(len(known), len(reported))}, such as {min(known)}."
         return cls(known, [note])
 
     def save(
@@ -62,9 +60,10 @@ class Scoring:
             return {}
         truth = metric.truth
         write_coco_results(folder / run_folder.DETECTIONS, metric.detections, truth)
-        images = list(zip(truth.image_ids, held_out.marks(truth.image_paths), strict=True))
+        images = list(zip(truth.image_ids, marks(truth.image_paths), strict=True))
         seed = cfg.get("randomness", {}).get("seed")
-        write_json(folder / run_folder.SCORED, {"seed": seed, "images": images})
+        scored = {"seed": seed, "images": images, "left_out": marks(sorted(self.left_out))}
+        write_json(folder / run_folder.SCORED, scored)
         notes = [*self.notes, *more_notes, *limits.notes(cfg, truth)]
         metrics = {**metric.scores, "held_out": self.held_out}
         metrics["notes"] = [*notes, *metric.scores.get("notes", ())]

@@ -12,7 +12,7 @@ from mmdet_diou.annotations import Detections, open_dataset, read_detections
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.comparison import Comparison, compare
 from mmdet_diou.evaluation.saved import load_pair
-from mmdet_diou.evaluation.stored_runs import DETECTIONS, StoredRun, stored_run
+from mmdet_diou.evaluation.stored_runs import DETECTIONS, StoredRun, stored_run, unseen_images
 
 PathLike = str | os.PathLike[str]
 
@@ -41,6 +41,7 @@ def compare_files(
     annotations, first_found, notes = load_pair(truth, first, split, classes)
     in_memory = {first: first_found}
     del first_found
+    keep, seen = unseen_images(annotations, stored.values())
 
     def read(path: Path) -> Detections:
         if path in in_memory:
@@ -58,12 +59,15 @@ def compare_files(
             f"name {path / DETECTIONS}."
         )
 
+    def read_unseen(path: Path) -> Detections:
+        return read(path).select_images(keep) if seen else read(path)
+
     runs = {
-        name: [partial(read, path) for path in _in_order_of_seed(own, stored)]
+        name: [partial(read_unseen, path) for path in _in_order_of_seed(own, stored)]
         for name, own in paths.items()
     }
-    comparison = compare(annotations, runs, **options)
-    return replace(comparison, notes=(*notes, *comparison.notes))
+    comparison = compare(annotations.select_images(keep), runs, **options)
+    return replace(comparison, notes=(*notes, *seen, *comparison.notes))
 
 
 def _splits_at_hand(truth: PathLike, names: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mmdet_diou.annotations.results.written import resolve
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.evaluator import check_options, evaluate
 from mmdet_diou.evaluation.scores import Scores
+from mmdet_diou.evaluation.stored_runs import stored_run, unseen_images
 
 
 def evaluate_files(
@@ -37,8 +39,11 @@ def evaluate_files(
     """
     check_options(protocol, overlap, max_detections)
     annotations, found, notes = load_pair(truth, detections, split, classes)
+    keep, seen = unseen_images(annotations, [stored_run(Path(detections).expanduser())])
+    if seen:
+        annotations, found = annotations.select_images(keep), found.select_images(keep)
     scores = evaluate(annotations, found, protocol, overlap, plus_one, max_detections, **options)
-    return replace(scores, notes=(*notes, *scores.notes))
+    return replace(scores, notes=(*notes, *seen, *scores.notes))
 
 
 def load_pair(

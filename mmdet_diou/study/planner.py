@@ -8,9 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mmdet_diou.config.binding import reported_truth
 from mmdet_diou.config.code import current_code, folders_of
 from mmdet_diou.config.fingerprint import digest
 from mmdet_diou.engine import limits
+from mmdet_diou.engine.held_out import left_out_note
 from mmdet_diou.errors import UserError
 from mmdet_diou.evaluation.protocols import PROTOCOLS
 from mmdet_diou.study import axes
@@ -74,6 +76,9 @@ class Planner:
             raise UserError("max_detections is the cap of the coco protocol. VOC's have none.")
 
         self._limits = [*self._shared.unscored, *limits.notes(self.cfg, self.truth)]
+        reported = len(reported_truth(self.cfg).image_ids)
+        if seen := reported - len(self.truth.image_ids):
+            self._limits.append(f"{left_out_note(seen, reported)}.")
         kept = ["The study goes on with the config and the splits that it stored."]
         self.notes = [*self.cfg.data_notes, *kept * self._shared.is_stored, *self._limits]
         self._losses = Losses(spec, self._shared.today, earlier)

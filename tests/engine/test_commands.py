@@ -11,11 +11,15 @@ from mmdet.registry import MODELS
 from PIL import Image
 from typer.testing import CliRunner
 
+from mmdet_diou.annotations import Detections, open_dataset, write_coco_results
 from mmdet_diou.cli.app import app
 from mmdet_diou.datasets.shapes import generate
 from mmdet_diou.engine import commands, run_folder
 from mmdet_diou.errors import UserError
+from mmdet_diou.evaluation import compare_files, evaluate_files
 from mmdet_diou.report.predictions import predict
+from mmdet_diou.study.planner import Planner
+from mmdet_diou.study.spec import read_spec
 from tests.engine.support import (
     TINY,
     Interrupted,
@@ -97,6 +101,26 @@ def test_what_was_trained_on_is_never_scored_also_through_load_from(other_data, 
     metrics = score_tiny(alone, other_data, tmp_path / "again")
     assert scored(tmp_path / "tuned") == scored(tmp_path / "again") == held_out
     assert "1 of the 4 reported images are left out" in metrics["notes"][0]
+
+
+def test_eval_compare_and_a_study_leave_out_what_the_run_left_out(other_data, run, tmp_path):
+    tested = score_tiny(run, other_data, tmp_path / "tested")
+    truth = open_dataset(other_data).load("test")
+    perfect = Detections(truth.boxes, np.ones(len(truth.boxes)), truth.image_indices, truth.labels)
+    # Perfect but for the seen image, which a file from elsewhere loses too.
+    write_coco_results(tmp_path / "other.json", perfect[perfect.image_indices != 1], truth)
+    compared = compare_files(other_data, {"run": tested.folder, "other": tmp_path / "other.json"})
+    result = compared.to_json()
+    assert [row["AP"]["mean"] for row in result["rows"]] == pytest.approx([tested["AP"], 1])
+    assert result["images"] == 3 and "1 of the 4 images are left out" in "".join(result["notes"])
+    shutil.copy(tmp_path / "other.json", tested.folder / "detections.json")
+    assert evaluate_files(other_data, tested.folder).to_json()["AP"] == pytest.approx(1)
+    assert evaluate_files(other_data, tmp_path / "other.json").to_json()["AP"] < 1
+
+    spec = read_spec(
+        "yolov3_mini", other_data, tmp_path / "s", options=TINY | {"load_from": str(run)}
+    )
+    assert "1 of the 4 reported images are left out" in "".join(Planner(spec).plan().limits)
 
 
 def test_the_training_split_is_scored_only_by_name_and_never_as_held_out(data, run, tmp_path):
