@@ -8,6 +8,10 @@ class UserError(ValueError):
     """Bad input. The message names the file or key, and the cure."""
 
 
+class NoRunCanGoOn(UserError):
+    """A mistake that each run of a study would meet, so the first one ends the study."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a mistyped ``name`` to the nearest known one, or lists them."""
     by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}

@@ -12,7 +12,7 @@ from mmengine.runner import CheckpointLoader
 from torch import nn
 
 from mmdet_diou.engine import run_folder
-from mmdet_diou.errors import UserError
+from mmdet_diou.errors import NoRunCanGoOn, UserError
 
 Checkpoint = dict[str, Any]
 
@@ -90,8 +90,15 @@ def watching_pretrained(model: nn.Module, on_note: Callable[[str], object]) -> I
     before = {name: sums(part) for name, (part, _) in parts.items()}
     try:
         yield
-    except FileNotFoundError as error:
-        raise UserError(f"The weights of an init_cfg are missing: {error}") from error
+    except (FileNotFoundError, NoRunCanGoOn) as error:
+        said = f"The weights of an init_cfg are missing: {error.__cause__ or error}".rstrip(".")
+        cures = [
+            f"Give a copy of {source} with --cfg-options model.{name}.init_cfg.checkpoint=FILE, "
+            f"or start that part from scratch with model.{name}.init_cfg=None."
+            for name, (_, source) in parts.items()
+            if source in str(error)
+        ]
+        raise NoRunCanGoOn(" ".join([f"{said}.", *cures])) from error
     for name, (part, source) in parts.items():
         sizes = [weight.numel() for weight in part.parameters()]
         changes = zip(sizes, before[name], sums(part), strict=True)

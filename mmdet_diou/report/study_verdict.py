@@ -20,11 +20,12 @@ def lead_and_rest(answer: str) -> list[str]:
 
 def cautions(results: Record) -> list[str]:
     """What a reader should know before relying on the verdict."""
-    notes = [
-        f"Failed: {run['label']}, weight {run['weight']:g}, seed {run['seed']}"
-        f"{' of the sweep' if run['tuning'] else ''}. {run['cause']}"
-        for run in results["failed"]
-    ]
+    failed: dict[str, list[str]] = {}
+    for run in results["failed"]:
+        sweep = " of the sweep" if run["tuning"] else ""
+        name = f"{run['label']}, weight {run['weight']:g}, seed {run['seed']}{sweep}"
+        failed.setdefault(run["cause"], []).append(name)
+    notes = [f"Failed: {'; '.join(names)}. {cause}" for cause, names in failed.items()]
     runs = results["runs"]
     if pending := len(results["pending"]):
         notes.append(f"{pending} run(s) have not finished. `mmdet-diou ablate` does what is left.")
@@ -32,7 +33,7 @@ def cautions(results: Record) -> list[str]:
     if runs and max(run["AP50"] for run in runs) < _UNLEARNT_AP50:
         notes.append(
             f"No run reached an AP50 of {_UNLEARNT_AP50:.0%}, so this says little about the "
-            "losses. Train for longer; photographs need a _small study, not a _mini one."
+            "losses. Train for longer; photographs need a _lite or _small study, not a _mini one."
         )
     if any(
         (run["versions"], run["device"]) != (runs[0]["versions"], runs[0]["device"]) for run in runs

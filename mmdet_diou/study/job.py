@@ -13,7 +13,7 @@ import msgspec
 
 from mmdet_diou.annotations.forms import Annotations, Detections
 from mmdet_diou.annotations.memory import looking_once
-from mmdet_diou.errors import Diverged, UserError
+from mmdet_diou.errors import Diverged, NoRunCanGoOn, UserError
 from mmdet_diou.evaluation import evaluate
 from mmdet_diou.evaluation.protocols import OVERLAPS
 from mmdet_diou.study.folder import StudyFolder
@@ -59,10 +59,6 @@ class Failure:
     details: str = ""
     disk_full: bool = False
     ends_study: bool = False  # since every other run would meet it too
-
-
-class _NoRunCanGoOn(UserError):
-    pass
 
 
 class Observer:
@@ -162,7 +158,7 @@ def _device(job: Job) -> str:
     try:
         return choose(job.device)
     except UserError as error:
-        raise _NoRunCanGoOn(str(error)) from None
+        raise NoRunCanGoOn(str(error)) from None
 
 
 def _check_code(job: Job) -> None:
@@ -185,7 +181,7 @@ def _check_data(job: Job) -> Any:
 
 def _refuse_changes(found: list[str]) -> None:
     if found:
-        raise _NoRunCanGoOn(
+        raise NoRunCanGoOn(
             f"While the study ran, {' and '.join(found)}. No finished run is lost: run the "
             "command again, after undoing that if it was a slip."
         )
@@ -207,7 +203,7 @@ def failure_of(error: BaseException) -> Failure:
         if isinstance(error, UserError | Diverged)
         else f"{type(error).__name__}: {error}"
     )
-    return Failure(cause.strip(), details, ends_study=isinstance(error, _NoRunCanGoOn))
+    return Failure(cause.strip(), details, ends_study=isinstance(error, NoRunCanGoOn))
 
 
 def is_disk_full(error: BaseException | None) -> bool:

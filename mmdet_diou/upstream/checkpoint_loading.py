@@ -15,7 +15,7 @@ from urllib.parse import urlparse
 import torch
 import wrapt
 
-from mmdet_diou.errors import UserError
+from mmdet_diou.errors import NoRunCanGoOn, UserError
 from mmdet_diou.files import reading_stored
 from mmdet_diou.upstream import safe_pickle
 
@@ -65,7 +65,7 @@ def _explain_failed_download(load: Callable[..., Any], _: object, args: tuple, k
     except OSError as error:
         if "://" not in str(name):
             raise
-        raise UserError(
+        raise NoRunCanGoOn(
             f"The weights {name} cannot be fetched: {error}. Connect once, or put the path of a "
             "downloaded copy in their place in the config."
         ) from error

@@ -191,3 +191,20 @@ def test_each_gpu_gets_a_worker_of_its_own(data, tmp_path, monkeypatch):
     assert len(run_study(LocalLauncher(), data=data, work_dir=tmp_path)["failed"]) == 15
     logs = sorted(tmp_path.glob("logs/*"))
     assert [set(log.read_text()) for log in logs] == [{"4"}, {"6"}, {"7"}]
+
+
+@pytest.mark.parametrize("name", ["absent.pth", "hf://some/model"])
+def test_missing_first_weights_end_the_study_with_their_key(name, data, tmp_path, monkeypatch):
+    def offline(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    options = TINY | {"model.backbone.init_cfg": dict(type="Pretrained", checkpoint=name)}
+    with pytest.raises(UserError, match=rf"{name} with .* model\.backbone\.init_cfg=None"):
+        run_study(InProcess(), data=data, work_dir=tmp_path, options=options)
+    assert len(list(tmp_path.glob("runs/*/train.log"))) == 1
+    options["model.backbone.init_cfg"] = None
+    cured = run_study(
+        InProcess(), data=data, work_dir=tmp_path, options=options, seeds=1, losses=["mse"]
+    )
+    assert len(cured["runs"]) == 1
