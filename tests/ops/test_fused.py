@@ -246,11 +246,13 @@ def test_compiles_for_a_gpu_with_exact_arithmetic(kind, architecture, monkeypatc
         triton_kernels.launch_loss(
             bound.loss_program(), own, other, values, weight[rows], scale, LIMIT
         )
+        triton_kernels.launch_values(bound.value_program(), own, other, values, scale == 0)
 
-    # One kernel serves any count, strides, alignment and options.
-    (code,) = (each.asm for each in compiled)
-    assert code["cubin"] and f".target sm_{architecture}" in code["ptx"]
-    # What the interpreter cannot show: rough division or roots, half precision, atomic sums.
-    rough = r"div\.(full|approx)|sqrt\.approx|(add|sub|mul)\S*\.b?f16|atom\."
-    assert "div.rn" in code["ptx"] and not re.search(rough, code["ptx"])
-    assert not re.search(r"arith\.muli .*i32", code["ttir"])
+    # One kernel for the loss and one for the overlap serve any count, strides and options.
+    assert len(compiled) == 2
+    for code in (each.asm for each in compiled):
+        assert code["cubin"] and f".target sm_{architecture}" in code["ptx"]
+        # What the interpreter cannot show: rough division or roots, half precision, atomic sums.
+        rough = r"div\.(full|approx)|sqrt\.approx|(add|sub|mul)\S*\.b?f16|atom\."
+        assert "div.rn" in code["ptx"] and not re.search(rough, code["ptx"])
+        assert not re.search(r"arith\.muli .*i32", code["ttir"])
