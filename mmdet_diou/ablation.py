@@ -10,9 +10,10 @@ from mmdet_diou.annotations.memory import looking_once
 from mmdet_diou.errors import UserError
 from mmdet_diou.report.study_report import claim_report_folder, write_report
 from mmdet_diou.study.conduct import conduct, listing
-from mmdet_diou.study.job import Failure, Job, Launcher, Observer
+from mmdet_diou.study.job import Launcher, Observer
 from mmdet_diou.study.launchers.local import LocalLauncher
 from mmdet_diou.study.planner import Planner
+from mmdet_diou.study.progress import Lines
 from mmdet_diou.study.results import Study
 from mmdet_diou.study.spec import read_spec
 
@@ -85,22 +86,3 @@ def _planner(launcher: Launcher, **asked: Any) -> Planner:
     with redirect_stdout(sys.stderr), looking_once():
         spec = read_spec(**asked)
         return Planner(spec, launcher.processes, launcher.cores(spec.device))
-
-
-class Lines(Observer):
-    """A line on standard error as each run ends."""
-
-    def __init__(self) -> None:
-        self._waiting = self._total = 0
-
-    def noted(self, *lines: str) -> None:
-        print(*lines, sep="\n", file=sys.stderr)
-
-    def queued(self, jobs: list[Job]) -> None:
-        self._waiting = self._total = len(jobs)
-        self.noted(f"{len(jobs)} run(s) to do")
-
-    def ended(self, job: Job, failure: Failure | None) -> None:
-        self._waiting -= 1
-        outcome = f"FAILED. {' '.join(failure.cause.split())}" if failure else "done"
-        self.noted(f"[{self._total - self._waiting}/{self._total}] {job.label}: {outcome}")

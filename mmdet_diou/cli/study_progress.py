@@ -11,13 +11,13 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from mmdet_diou.ablation import Lines
 from mmdet_diou.cli.score_table import plain
 from mmdet_diou.study.job import Failure, Job
+from mmdet_diou.study.progress import Lines
 
 
 class StudyProgress(Lines):
-    """On standard error. Where that is no terminal, there is only a line as each run ends."""
+    """On standard error. Where that is no terminal, there are only the lines."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,7 +36,6 @@ class StudyProgress(Lines):
         )
         self._whole = self.bars.add_task("", visible=False)
         self._tasks: dict[str, TaskID] = {}
-        self._shares: dict[str, float] = {}
 
     def noted(self, *lines: str) -> None:
         for line in lines:
@@ -44,25 +43,21 @@ class StudyProgress(Lines):
 
     def queued(self, jobs: list[Job]) -> None:
         super().queued(jobs)
-        self._shares = {job.run.key: 0.0 for job in jobs}
         self.bars.reset(
             self._whole, total=len(jobs), description=f"{len(jobs)} run(s)", visible=True
         )
 
     def progressed(self, job: Job, done_steps: int, total_steps: int) -> None:
+        super().progressed(job, done_steps, total_steps)
         key = job.run.key
         if key not in self._tasks:
             self._tasks[key] = self.bars.add_task(f"  {plain(job.label)}", total=None)
         if total_steps:
             self.bars.update(self._tasks[key], completed=done_steps, total=total_steps)
-            self._count(key, done_steps / total_steps)
+            self.bars.update(self._whole, completed=self.runs_done)
 
     def ended(self, job: Job, failure: Failure | None) -> None:
         if job.run.key in self._tasks:
             self.bars.remove_task(self._tasks.pop(job.run.key))
-        self._count(job.run.key, 1.0)
         super().ended(job, failure)
-
-    def _count(self, key: str, share: float) -> None:
-        self.bars.advance(self._whole, share - self._shares[key])
-        self._shares[key] = share
+        self.bars.update(self._whole, completed=self.runs_done)

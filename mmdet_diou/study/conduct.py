@@ -76,6 +76,9 @@ class _Recorder(Observer):
     def __init__(self, observer: Observer) -> None:
         self._observer, self.has_failure = observer, False
 
+    def noted(self, *lines: str) -> None:
+        self._observer.noted(*lines)
+
     def queued(self, jobs: list[Job]) -> None:
         self._observer.queued(jobs)
 

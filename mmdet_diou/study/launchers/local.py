@@ -39,6 +39,8 @@ class LocalLauncher:
             )
             for index in range(min(count, len(jobs)))
         ]
+        where = f"{len(gpus)} GPU(s)" if gpus else "cpu" if device == "auto" else device
+        observer.noted(f"Device: {where}, {len(workers)} run(s) at once")
         waiting = deque(jobs)
 
         def serve(worker: _Worker) -> None:
