@@ -100,7 +100,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _nearest_preset(config: Mapping[str, Any]) -> Mapping[str, Any]:
     """The shipped config of which ``config`` may be an edited print."""
     head = at(config, "model.roi_head.bbox_head.type") or at(config, "model.bbox_head.type")
-    presets = (find.ROOT / _DETECTOR_OF_HEAD.get(head, "")).glob("*_mse_*.py")
+    folder = find.ROOT / _DETECTOR_OF_HEAD.get(head, "")
+    presets = [*folder.glob("*_mse_*.py"), *folder.glob("*_lite.py")]  # one of each preset
     return min(
         map(_read, filter(find.is_packaged, sorted(presets))),
         key=lambda preset: len(list(changed_keys(preset, config))),

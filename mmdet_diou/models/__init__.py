@@ -1,3 +1,3 @@
-"""The registered losses, overlaps, NMS and heads. Importing this package registers them."""
+"""The losses, overlaps, NMS, heads and backbone. Importing this package registers them."""
 
-from mmdet_diou.models import batch_norm, heads, losses, nms, overlaps  # noqa: F401
+from mmdet_diou.models import batch_norm, heads, losses, nms, overlaps, timm_backbone  # noqa: F401

@@ -37,9 +37,10 @@ def test_a_papers_config_takes_a_step_and_predicts(name, data, tmp_path):
     assert 0 <= score <= 1
 
 
+@pytest.mark.parametrize("preset", ["lite", "small"])
 @pytest.mark.parametrize("detector", ["yolov3", "ssd", "faster_rcnn"])
-def test_a_small_config_takes_a_step_and_predicts(detector, data, tmp_path):
-    loss, score = train_one_step(f"{detector}_ciou_small", data, tmp_path)
+def test_a_config_for_photographs_takes_a_step_and_predicts(detector, preset, data, tmp_path):
+    loss, score = train_one_step(f"{detector}_ciou_{preset}", data, tmp_path)
     assert 0 < loss < math.inf
     assert 0 <= score <= 1
 

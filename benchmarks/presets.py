@@ -1,0 +1,50 @@
+"""The `train` command of each `_lite` preset against its `_small` one, as on a laptop.
+
+Both have one thread and no bfloat16. A sixth of the run is timed: five epochs and their
+validation, with the whole of the start and of the final scoring. As a group of
+`python -m benchmarks` it runs on generated images. For other data:
+
+    python -m benchmarks.presets --data DIR
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.commands import wall_seconds
+from benchmarks.harness import Row, Settings
+from benchmarks.training import DETECTORS
+from mmdet_diou.datasets.shapes import generate
+
+_OPTIONS = ("--device=cpu", "--cfg-options", "amp=False", "threads=1", "train_cfg.max_epochs=5")
+
+
+def measure(detector: str, data: Path | None) -> Row:
+    with tempfile.TemporaryDirectory() as scratch:
+        data = data or generate(Path(scratch, "shapes"))
+        lite, small = (
+            wall_seconds(
+                *("-m", "mmdet_diou", "train", f"{detector}_ciou_{preset}", "--data", data),
+                *("--work-dir", Path(scratch, preset), *_OPTIONS),
+            )
+            for preset in ("lite", "small")
+        )
+    return Row(f"{detector}_ciou_lite on {data.name}", lite, "`_small`", small, goal=3)
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    for detector in DETECTORS:
+        yield measure(detector, None)
+
+
+if __name__ == "__main__":
+    from benchmarks.__main__ import describe_machine, table_line
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="default: generated images")
+    parser.add_argument("detectors", nargs="*", default=DETECTORS)
+    arguments = parser.parse_args()
+    print(describe_machine("cpu"))
+    for detector in arguments.detectors:
+        print(table_line(measure(detector, arguments.data)), flush=True)

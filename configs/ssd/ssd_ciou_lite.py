@@ -1,0 +1,22 @@
+_base_ = "./ssd_ciou_small.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="mmdet_diou.TimmBackbone",
+        name="mobilenetv4_conv_small",
+        frozen=("conv_stem", "bn1", "blocks.0", "blocks.1"),
+        init_cfg=dict(
+            type="Pretrained", checkpoint="hf://timm/mobilenetv4_conv_small.e2400_r224_in1k"
+        ),
+        out_indices=(2, 3, 4),
+    ),
+    neck=dict(in_channels=[64, 96, 960], out_channels=64),
+    bbox_head=dict(in_channels=(64, 64, 64, 64)),
+)
+optim_wrapper = dict(
+    optimizer=dict(lr=2e-3),
+    # Its weights are a sixth the size of those of the ResNet, and AdamW moves all alike.
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))),
+)
+amp = False  # bfloat16 makes this network no faster

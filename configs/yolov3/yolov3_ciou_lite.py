@@ -1,0 +1,22 @@
+_base_ = "./yolov3_ciou_small.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="mmdet_diou.TimmBackbone",
+        name="mobilenetv4_conv_small",
+        frozen=("conv_stem", "bn1", "blocks.0", "blocks.1"),
+        init_cfg=dict(
+            type="Pretrained", checkpoint="hf://timm/mobilenetv4_conv_small.e2400_r224_in1k"
+        ),
+        out_indices=(2, 3, 4),
+    ),
+    neck=dict(in_channels=[960, 96, 64], out_channels=[96, 48, 32]),
+    bbox_head=dict(in_channels=[96, 48, 32], out_channels=[192, 96, 64]),
+)
+optim_wrapper = dict(
+    optimizer=dict(lr=2e-3),
+    # Its weights are a sixth the size of those of the ResNet, and AdamW moves all alike.
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))),
+)
+amp = False  # bfloat16 makes this network no faster
