@@ -18,6 +18,8 @@ _REPAIRS = (
     ("mmcv", "mmdet_diou.upstream.versions"),
     ("mmdet", "mmdet_diou.upstream.versions"),
     ("mmcv.ops.nms", "mmdet_diou.upstream.batched_nms"),
+    ("mmcv.utils.ext_loader", "mmdet_diou.upstream.loader_lookup"),
+    ("mmengine.utils.dl_utils.misc", "mmdet_diou.upstream.loader_lookup"),
     ("mmengine.config.config", "mmdet_diou.upstream.package_lookup"),
     ("mmengine.config.config", "mmdet_diou.upstream.config_encoding"),
     ("mmengine.config.config", "mmdet_diou.config.bases"),
