@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 
 
 def collect_garbage_less_often() -> None:
@@ -10,4 +11,9 @@ def collect_garbage_less_often() -> None:
     At Python's default rate, searching them for cycles takes a third of the time to the first step.
     """
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # spares the last search, at exit
+    atexit.register(_spare_the_last_search)
+
+
+def _spare_the_last_search() -> None:
+    if "triton" not in sys.modules:  # it would print each object of its own as a leak
+        gc.freeze()

@@ -57,11 +57,16 @@ def settle_batch(cfg: Any, processes: int) -> list[str]:
     ]
 
 
+def _start_method() -> str:
+    """Where none is set, the one that mmengine's Runner sets, which is not Python's default."""
+    can_fork = "fork" in multiprocessing.get_all_start_methods()
+    return multiprocessing.get_start_method(True) or ("fork" if can_fork else "spawn")
+
+
 def loader_defaults(device: str) -> dict[str, Any]:
     """For a loader whose config does not say: workers feed a GPU, and would only crowd a CPU."""
     # Where workers are not forked, each would import torch and mmdet anew in every epoch.
-    method = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
-    if device != "cuda" or method != "fork":
+    if device != "cuda" or _start_method() != "fork":
         return {"num_workers": 0, "pin_memory": device == "cuda"}
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     share = (cores or 1) // max(1, torch.cuda.device_count())
@@ -90,13 +95,14 @@ class RepeatableLoader:
             for number, indices in enumerate(loader.batch_sampler or ())
         )
         kept = ("num_workers", "pin_memory", "prefetch_factor", "timeout", "worker_init_fn")
+        context = loader.multiprocessing_context or _start_method()
         return iter(
             DataLoader(
                 _Batches(loader.dataset, loader.collate_fn),
                 batch_size=None,
                 sampler=orders,
                 collate_fn=_as_it_is,
-                multiprocessing_context=loader.multiprocessing_context,
+                multiprocessing_context=context if loader.num_workers else None,
                 **{key: getattr(loader, key) for key in kept},
             )
         )

@@ -163,9 +163,20 @@ def _has_fused_optimisers() -> bool:
     return get_device() == "cuda" or (get_device() == "cpu" and release(torch) >= (2, 4))
 
 
+def _is_right_with_channels_last(model: nn.Module, device: str) -> bool:
+    """Where not, torch gives wrong gradients in that layout, or writes past its memory."""
+    if device != "cpu":
+        return device != "mps"
+    # github.com/uxlfoundation/oneDNN/issues/6035: fewer channels than a vector register holds.
+    return not any(
+        max(layer.kernel_size) == 1 < max(layer.stride) and layer.in_channels < 16 * layer.groups
+        for layer in model.modules()
+        if isinstance(layer, nn.Conv2d)
+    )
+
+
 def suit_to_device(model: nn.Module, cfg: Config, device: str) -> None:
-    # On MPS, some versions of torch give wrong gradients in this layout.
-    if cfg.get("channels_last") and device != "mps":
+    if cfg.get("channels_last") and _is_right_with_channels_last(model, device):
         model.to(memory_format=torch.channels_last)
     # Only on CUDA is a copy that is not waited for known to be safe.
     if preprocessor := getattr(model, "data_preprocessor", None):

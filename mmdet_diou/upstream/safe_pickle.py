@@ -1,8 +1,9 @@
 """Read a checkpoint without running code from it, on any torch from 2.1.
 
 mmengine pickles its log history into every checkpoint, so torch's ``weights_only`` needs a few more
-names than its own. From 2.6 torch takes such a list. For older releases, an unpickler here
-enforces it.
+names than its own. From 2.6 torch takes such a list. An unpickler here enforces it for older
+releases, and for files from before torch 1.6, such as many ImageNet weights, which a recent
+``weights_only`` refuses.
 """
 
 import _codecs
@@ -21,6 +22,7 @@ from mmengine.logging import HistoryBuffer
 from mmdet_diou.upstream.versions import release
 
 _TORCH_TAKES_A_LIST = (2, 6)
+_ZIP = b"PK\x03\x04"
 
 
 def _history_statistic(owner: object, name: str) -> Any:
@@ -86,10 +88,10 @@ def _starts_a_tar(header: bytes) -> bool:
     return True
 
 
-def _check_format(stream: IO[bytes]) -> None:
+def _checked_header(stream: IO[bytes]) -> bytes:
     """Old torch hands TorchScript archives and tar files to loaders that no list restrains."""
     header = stream.read(tarfile.BLOCKSIZE)
-    if header.startswith(b"PK\x03\x04"):
+    if header.startswith(_ZIP):
         with zipfile.ZipFile(stream) as archive:
             if any(name.lower().endswith("constants.pkl") for name in archive.namelist()):
                 raise pickle.UnpicklingError("it is a TorchScript program")
@@ -98,12 +100,12 @@ def _check_format(stream: IO[bytes]) -> None:
     elif not header.startswith(pickle.PROTO):
         raise ValueError("torch.save did not write it" if header else "it is empty")
     stream.seek(0)
+    return header
 
 
 def load(stream: IO[bytes], map_location: Any = None) -> Any:
     """``torch.load``, which raises ``UnpicklingError`` for anything beyond the list."""
-    _check_format(stream)
-    if release(torch) >= _TORCH_TAKES_A_LIST:
+    if _checked_header(stream).startswith(_ZIP) and release(torch) >= _TORCH_TAKES_A_LIST:
         allowed: list[Any] = [(value, name) for name, value in _mmengine_names().items()]
         with torch.serialization.safe_globals(allowed):
             return torch.load(stream, map_location, weights_only=True)

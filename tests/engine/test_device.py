@@ -1,9 +1,11 @@
+import copy
 import warnings
 
 import pytest
 import torch
 
 from mmdet_diou.engine import device
+from mmdet_diou.engine.runner import suit_to_device
 from mmdet_diou.errors import UserError
 
 
@@ -45,3 +47,15 @@ def test_a_gpu_that_cannot_be_used_is_an_error(no_gpu, monkeypatch, tmp_path, fo
     with pytest.raises(UserError, match=r"too old\. sm_61 is not compatible\. .*--device cpu"):
         device.choose("auto")
     assert device.choose("cpu") == "cpu"
+
+
+@pytest.mark.parametrize(("width", "keeps_layout"), [(4, False), (15, False), (16, True)])
+def test_a_narrow_shortcut_gets_right_gradients_on_a_cpu(width, keeps_layout):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, width, 3), torch.nn.Conv2d(width, 8, 1, 2))
+    images, exact = torch.randn(8, 3, 34, 34), copy.deepcopy(model).double()
+    suit_to_device(model, {"channels_last": True}, "cpu")
+    assert model[0].weight.is_contiguous(memory_format=torch.channels_last) == keeps_layout
+    model(images).square().mean().backward()
+    exact(images.double()).square().mean().backward()
+    torch.testing.assert_close(model[1].weight.grad, exact[1].weight.grad.float())

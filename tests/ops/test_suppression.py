@@ -257,6 +257,7 @@ def test_the_tensor_path_holds_no_more_than_a_tile(variant, monkeypatch):
     assert 97 * 97 <= max(operations.sizes) <= 98 * 104
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no tracer")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_tracing_is_refused_rather_than_frozen():
     boxes, scores, _ = references.candidates("spread", 5)

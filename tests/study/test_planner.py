@@ -29,7 +29,8 @@ def runs(planner):
 
 
 def test_the_promised_studies_are_shipped():
-    names = {f"{name}_{kind}" for name in DETECTORS for kind in ("voc", "coco", "mini", "small")}
+    presets = ("voc", "coco", "mini", "lite", "small")
+    names = {f"{name}_{preset}" for name in DETECTORS for preset in presets}
     assert set(shipped("study")) == names | {"yolov3_voc_giou_paper"}
 
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import tarfile
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -88,6 +89,13 @@ def test_a_checkpoint_cannot_run_code(place, zipped, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def write_torchscript(path):
+    """torch knows such a program by this one entry."""
+    torch.save({}, path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("saved/constants.pkl", pickle.dumps(()))
+
+
 def write_tar(path):
     with tarfile.open(path, "w") as archive:
         archive.addfile(tarfile.TarInfo("storages"))
@@ -99,7 +107,7 @@ def write_tar(path):
         functools.partial(torch.save, LooksUpAnAttribute()),
         functools.partial(torch.save, ChangesAFunction()),
         lambda path: path.write_bytes(pickle.dumps(MakesAFolder(path.with_name("ran")), 2)),
-        lambda path: torch.jit.trace(torch.nn.Identity(), torch.ones(1)).save(str(path)),
+        write_torchscript,
         write_tar,
     ],
 )
