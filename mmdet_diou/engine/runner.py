@@ -165,10 +165,9 @@ def _has_fused_optimisers() -> bool:
 
 def _is_right_with_channels_last(model: nn.Module, device: str) -> bool:
     """Where not, torch gives wrong gradients in that layout, or writes past its memory."""
-    if device != "cpu":
-        return device != "mps"
-    # github.com/uxlfoundation/oneDNN/issues/6035: fewer channels than a vector register holds.
-    return not any(
+    # On a CPU: github.com/uxlfoundation/oneDNN/issues/6035. So narrow a network gains nothing from
+    # the layout on a GPU either.
+    return device != "mps" and not any(
         max(layer.kernel_size) == 1 < max(layer.stride) and layer.in_channels < 16 * layer.groups
         for layer in model.modules()
         if isinstance(layer, nn.Conv2d)

@@ -34,11 +34,12 @@ class TimmBackbone(nn.Module):
         super().__init__()
         if not timm.is_model(name):
             raise UserError(f"timm has no model {name!r}. {suggest(name, timm.list_models())}")
-        self.network: Any = timm.create_model(name)
-        if not hasattr(self.network, "prune_intermediate_layers"):
+        network: Any = timm.create_model(name)
+        self.network = network
+        if not hasattr(network, "prune_intermediate_layers"):
             raise UserError(f"timm's {name} does not give feature maps. Choose another model.")
         self.out_indices, self.frozen, self.init_cfg = list(out_indices), frozen, init_cfg
-        self.network.prune_intermediate_layers(self.out_indices, prune_norm=True)
+        network.prune_intermediate_layers(self.out_indices, prune_norm=True)
         modules = dict(self.network.named_modules())
         for module in modules.values():
             # On one CPU thread, torch keeps undilated 1 × 1 convolutions from oneDNN, and they
