@@ -172,8 +172,9 @@ model = dict(test_cfg=dict(max_per_img=300))  # as it was, but on purpose
     assert not load_config(RETINANET).user_keys
 
 
-def test_in_a_printed_config_the_users_keys_are_those_that_they_edited(tmp_path):
-    edited = config_text("ssd_mse_small").replace("min_sizes=[14,", "min_sizes=[9,")
+@pytest.mark.parametrize("name", ["ssd_mse_small", "ssd_ciou_lite"])
+def test_in_a_printed_config_the_users_keys_are_those_that_they_edited(name, tmp_path):
+    edited = config_text(name).replace("min_sizes=[14,", "min_sizes=[9,")
     (tmp_path / "mine.py").write_text(edited)
     assert load_config(tmp_path / "mine.py").user_keys == {
         "model.bbox_head.anchor_generator.min_sizes"
