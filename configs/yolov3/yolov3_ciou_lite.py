@@ -14,9 +14,13 @@ model = dict(
     neck=dict(in_channels=[960, 96, 64], out_channels=[96, 48, 32]),
     bbox_head=dict(in_channels=[96, 48, 32], out_channels=[192, 96, 64]),
 )
+
+# On a CPU, a smaller batch gives more steps for the same work.
+train_dataloader = dict(batch_size=4)
+train_cfg = dict(max_epochs=40, val_interval=10)
 optim_wrapper = dict(
     optimizer=dict(lr=2e-3),
-    # Its weights are a sixth the size of those of the ResNet, and AdamW moves all alike.
+    # The backbone's weights are a sixth the size of the ResNet's, and AdamW moves all alike.
     paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))),
 )
 amp = False  # bfloat16 makes this network no faster
