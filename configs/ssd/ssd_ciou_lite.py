@@ -12,12 +12,13 @@ model = dict(
         out_indices=(2, 3, 4),
     ),
     neck=dict(in_channels=[64, 96, 960], out_channels=64),
-    bbox_head=dict(in_channels=(64, 64, 64, 64)),
+    bbox_head=dict(in_channels=(64, 64, 64, 64), loss_bbox=dict(loss_weight=10.0)),
 )
+box_loss_weights = dict(mse=2.0, smoothl1=2.0, boxes=10.0)
 
 # On a CPU, a smaller batch gives more steps for the same work.
 train_dataloader = dict(batch_size=4)
-train_cfg = dict(max_epochs=40, val_interval=10)
+train_cfg = dict(val_interval=10)
 optim_wrapper = dict(
     optimizer=dict(lr=2e-3),
     # The backbone's weights are a sixth the size of the ResNet's, and AdamW moves all alike.
