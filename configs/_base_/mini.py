@@ -41,5 +41,5 @@ optim_wrapper = dict(
     optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05, fused=True),
     clip_grad=dict(max_norm=35),
 )
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=20, val_interval=5)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=40, val_interval=5)
 param_scheduler = dict(type="mmdet_diou.FractionLR", by_epoch=False, warmup=0.08, cosine_to=0.01)

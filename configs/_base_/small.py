@@ -1,4 +1,4 @@
-# As `mini`, but for photographs: a larger input, more augmentation and a longer, gentler run.
+# As `mini`, but for photographs: a larger input, more augmentation and a lower rate.
 _base_ = "./mini.py"
 
 fit_to_data = dict(input_pixels=416 * 320)

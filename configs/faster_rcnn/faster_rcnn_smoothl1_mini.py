@@ -39,4 +39,5 @@ model = dict(
     ),
     test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=100)),
 )
+train_cfg = dict(max_epochs=20)  # more gave no better AP: see docs/results.md
 box_loss_weights = dict(smoothl1=5.0, boxes=25.0)

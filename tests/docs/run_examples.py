@@ -41,6 +41,8 @@ def prepare(folder):
     data = generate(folder / "my_data", train=8, test=6)
     for name in ("DIR", "VOCdevkit", "bccd", "txl_pbc", "aquarium"):
         shutil.copytree(data, folder / name)
+    lists = folder / "bccd/ImageSets/Main"
+    shutil.move(lists / "test.txt", lists / "val.txt")
     generate(folder / "other_data", train=2, test=2, seed=1)
     images = sorted(generate(folder / "more", train=2, test=1, seed=2).glob("JPEGImages/*"))
     shutil.copytree(images[0].parent, folder / "photos")
