@@ -15,15 +15,15 @@ model = dict(
     rpn_head=dict(in_channels=64, feat_channels=64),
     roi_head=dict(
         bbox_roi_extractor=dict(out_channels=64),
-        bbox_head=dict(in_channels=64, loss_bbox=dict(loss_weight=25.0)),
+        bbox_head=dict(in_channels=64, loss_bbox=dict(loss_weight=6.0)),
     ),
     train_cfg=dict(rcnn=dict(sampler=dict(add_gt_as_proposals=False))),  # as in the mini
 )
-box_loss_weights = dict(boxes=25.0)
+box_loss_weights = dict(boxes=6.0)
 
 # On a CPU, a smaller batch gives more steps for the same work.
 train_dataloader = dict(batch_size=4)
-train_cfg = dict(max_epochs=40, val_interval=10)
+train_cfg = dict(max_epochs=42, val_interval=14)
 optim_wrapper = dict(
     optimizer=dict(lr=2e-3),
     # The backbone's weights are a sixth the size of the ResNet's, and AdamW moves all alike.
