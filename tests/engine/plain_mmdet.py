@@ -1,7 +1,7 @@
 """A colleague's script: `plain_mmdet.py DATA OUT FOLDER...` runs each export on DATA's photos.
 
-mmcv-lite has no ops, so the stand-in for its extension is all that this takes from the plugin. The
-package's own `__init__` does not run, and none of its repairs to mmengine or mmdet is made.
+mmcv-lite has no ops, and mmengine runs on no Python after 3.13. The cures for those two are all
+that this takes from the plugin. Its `__init__` does not run, so no other repair is made.
 """
 
 import importlib.util
@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 sys.modules["mmdet_diou"] = importlib.util.module_from_spec(importlib.util.find_spec("mmdet_diou"))
-importlib.import_module("mmdet_diou.upstream.mmcv_ext").repair(importlib.import_module("mmcv"))
+for cure, target in (("mmcv_ext", "mmcv"), ("loader_lookup", "mmengine.utils.dl_utils.misc")):
+    importlib.import_module(f"mmdet_diou.upstream.{cure}").repair(importlib.import_module(target))
 
 
 def detect(folder, photos):

@@ -9,7 +9,9 @@ NAME = "mobilenetv4_conv_small"
 
 
 def build(**settings):
-    return MODELS.build(dict(type="TimmBackbone", name=NAME, out_indices=(2, 3, 4)) | settings)
+    return MODELS.build(
+        dict(type="mmdet_diou.TimmBackbone", name=NAME, out_indices=(2, 3, 4)) | settings
+    )
 
 
 @pytest.mark.parametrize("name", [NAME, "resnet10t"])

@@ -43,7 +43,7 @@ def test_runs_of_another_weight_are_neither_merged_nor_lost(study):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (dict(options={"train_cfg.max_epochs": 77}), "max_epochs was 20 and is 77"),
+        (dict(options={"train_cfg.max_epochs": 77}), "max_epochs was 40 and is 77"),
         (dict(study="ssd_mini"), "another config"),
         (dict(threads=2), "--threads 1, not 2"),
         (dict(processes=2), "1 process"),
