@@ -7,14 +7,13 @@ the start and of the final scoring. As a group of
     python -m benchmarks.presets --data DIR
 """
 
-import argparse
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.commands import wall_seconds
 from benchmarks.harness import Row, Settings
-from benchmarks.training import DETECTORS
+from benchmarks.training import DETECTORS, main
 from mmdet_diou.config.load import load_config
 from mmdet_diou.datasets.shapes import generate
 
@@ -43,12 +42,4 @@ def run(settings: Settings) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    from benchmarks.__main__ import describe_machine, table_line
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="default: generated images")
-    parser.add_argument("detectors", nargs="*", default=DETECTORS)
-    arguments = parser.parse_args()
-    print(describe_machine("cpu"))
-    for detector in arguments.detectors:
-        print(table_line(measure(detector, arguments.data)), flush=True)
+    main(measure, __doc__)

@@ -1,6 +1,6 @@
 """One mini run from the command to its scores, against stock heads, data set, metric and Runner.
 
-As a group of `python -m benchmarks` it runs on generated images. For other data:
+As a group of `python -m benchmarks` it runs on generated images. For another VOC folder:
 
     python -m benchmarks.training --data DIR
 """
@@ -8,7 +8,7 @@ As a group of `python -m benchmarks` it runs on generated images. For other data
 import argparse
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.commands import wall_seconds
@@ -58,13 +58,18 @@ def run(settings: Settings) -> Iterator[Row]:
         yield measure(detector, None)
 
 
-if __name__ == "__main__":
+def main(measure: Callable[[str, Path | None], Row], description: str) -> None:
+    """The command line of a benchmark that has a row for each detector."""
     from benchmarks.__main__ import describe_machine, table_line
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a VOC folder; default: generated images")
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, help="default: generated images")
     parser.add_argument("detectors", nargs="*", default=DETECTORS)
     arguments = parser.parse_args()
     print(describe_machine("cpu"))
     for detector in arguments.detectors:
         print(table_line(measure(detector, arguments.data)), flush=True)
+
+
+if __name__ == "__main__":
+    main(measure, __doc__)
