@@ -165,8 +165,8 @@ def _has_fused_optimisers() -> bool:
 
 def _is_right_with_channels_last(model: nn.Module, device: str) -> bool:
     """Where not, torch gives wrong gradients in that layout, or writes past its memory."""
-    # On a CPU: github.com/uxlfoundation/oneDNN/issues/6035. So narrow a network gains nothing from
-    # the layout on a GPU either.
+    # On a CPU: github.com/uxlfoundation/oneDNN/issues/6035. The rule holds on a GPU too, since
+    # the tests' stand-in for one runs the CPU's kernels.
     return device != "mps" and not any(
         max(layer.kernel_size) == 1 < max(layer.stride) and layer.in_channels < 16 * layer.groups
         for layer in model.modules()
